@@ -1,0 +1,75 @@
+//! How the bytes of a payload become a value.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Map, Value, json};
+
+/// How a payload is read when a module first uses `data`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Format {
+    /// One JSON value.
+    #[default]
+    Json,
+    /// UTF-8 text.
+    Text,
+    /// The bytes as they are.
+    Bytes,
+    /// A JSON value on each line, read as a list.
+    Ndjson,
+    /// A header and rows, read as a list of objects whose values are text.
+    Csv,
+}
+
+/// Why a payload is not what its format says, and where.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct ParseError(pub(super) String);
+
+impl Format {
+    pub fn content_type(self) -> &'static str {
+        match self {
+            Self::Json => "application/json",
+            Self::Text => "text/plain; charset=utf-8",
+            Self::Bytes => "application/octet-stream",
+            Self::Ndjson => "application/x-ndjson",
+            Self::Csv => "text/csv; charset=utf-8",
+        }
+    }
+
+    pub(super) fn parse(self, bytes: &Bytes) -> Result<Value, ParseError> {
+        match self {
+            Self::Json => json::parse(text(bytes)?).map_err(|error| ParseError(format!("invalid JSON: {error}"))),
+            Self::Text => Ok(text(bytes)?.into()),
+            Self::Bytes => Ok(bytes.clone().into()),
+            Self::Ndjson => lines(text(bytes)?),
+            Self::Csv => rows(text(bytes)?),
+        }
+    }
+}
+
+fn text(bytes: &[u8]) -> Result<&str, ParseError> {
+    let text = str::from_utf8(bytes)
+        .map_err(|error| ParseError(format!("the payload is not UTF-8 text, from byte {}", error.valid_up_to())))?;
+    Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
+}
+
+fn lines(text: &str) -> Result<Value, ParseError> {
+    let filled = text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
+    let values = filled.map(|(line, number): (_, u64)| {
+        json::parse(line).map_err(|error| {
+            let reason = error.to_string().replace("at line 1 column", &format!("at line {number} column"));
+            ParseError(format!("invalid JSON: {reason}"))
+        })
+    });
+    values.collect::<Result<Vec<_>, _>>().map(Value::from)
+}
+
+fn rows(text: &str) -> Result<Value, ParseError> {
+    let invalid = |error: csv::Error| ParseError(error.to_string());
+    let mut reader = csv::Reader::from_reader(text.as_bytes());
+    let header = reader.headers().map_err(invalid)?.clone();
+    let rows = reader.records().map(|row| Ok(header.iter().zip(&row?).collect::<Map>().into()));
+    rows.collect::<Result<Vec<Value>, _>>().map(Value::from).map_err(invalid)
+}

@@ -1,0 +1,26 @@
+//! The handles that a module is built with.
+
+use std::sync::Arc;
+
+use crate::message::{ModuleId, Timestamp};
+
+pub struct Context {
+    pub id: ModuleId,
+    /// The target of the module's log lines.
+    pub log_target: Arc<str>,
+    pub node: Arc<Services>,
+    pub clock: Clock,
+}
+
+/// The parts of the node that modules use.
+pub struct Services {}
+
+/// The wall clock as a module sees it. Waits use `tokio::time`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Clock;
+
+impl Clock {
+    pub fn now(self) -> Timestamp {
+        Timestamp::now()
+    }
+}

@@ -1,0 +1,42 @@
+//! The three kinds of failure.
+
+use std::time::Duration;
+
+use crate::message::ParseError;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{reason}")]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FailureKind {
+    /// The peer is away or will not let us in. The message waits, and spends no retry.
+    Unreachable { retry_after: Option<Duration> },
+    /// Another attempt may succeed.
+    Transient,
+    /// The message is at fault, so another attempt would fail too.
+    Permanent,
+}
+
+impl Failure {
+    pub fn unreachable(reason: impl ToString) -> Self {
+        Self { kind: FailureKind::Unreachable { retry_after: None }, reason: reason.to_string() }
+    }
+
+    pub fn transient(reason: impl ToString) -> Self {
+        Self { kind: FailureKind::Transient, reason: reason.to_string() }
+    }
+
+    pub fn permanent(reason: impl ToString) -> Self {
+        Self { kind: FailureKind::Permanent, reason: reason.to_string() }
+    }
+}
+
+impl From<ParseError> for Failure {
+    fn from(error: ParseError) -> Self {
+        Self::permanent(error)
+    }
+}

@@ -1,0 +1,51 @@
+//! What is known about a module from its settings alone.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, schemars::JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Kind {
+    Source,
+    Transform,
+    Action,
+}
+
+#[derive(Clone, Debug)]
+pub struct Profile {
+    pub has_main_port: bool,
+    /// Its ports other than the main one and `failed`.
+    pub ports: Vec<String>,
+    /// Ports that would lose messages unnoticed if left unwired, each with the way to mend that.
+    pub must_wire: Vec<(String, &'static str)>,
+    /// The default of `persistent`, unless it follows a source that keeps its messages.
+    pub persistent: bool,
+    /// The default of `retry.max`.
+    pub retries: u32,
+    /// The default of `initTimeout`.
+    pub init_timeout: Duration,
+    /// A source that keeps each message until it is finished, so that what follows need not store it.
+    pub keeps_messages: bool,
+    /// A source whose caller waits for a `reply`.
+    pub awaits_reply: bool,
+    /// An action that answers the caller, and so cannot follow a persistent queue.
+    pub replies: bool,
+}
+
+impl Profile {
+    pub fn of(kind: Kind) -> Self {
+        let action = kind == Kind::Action;
+        Self {
+            has_main_port: true,
+            ports: Vec::new(),
+            must_wire: Vec::new(),
+            persistent: action,
+            retries: if action { 3 } else { 0 },
+            init_timeout: Duration::from_secs(30),
+            keeps_messages: false,
+            awaits_reply: false,
+            replies: false,
+        }
+    }
+}

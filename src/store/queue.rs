@@ -1,0 +1,187 @@
+//! Handles on persistent queues, and the register of their names.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
+
+use super::writer::Work;
+use super::{Counts, Fate, Queues, Result, Store, Table, Txn};
+
+/// A queue of records with rising sequence numbers, and the dead letters and state that go with it.
+#[derive(Clone)]
+pub struct Queue(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    id: u64,
+    pub row: Mutex<Row>,
+    pub finished: Mutex<Vec<(u64, Fate)>>,
+    pub changed: Notify,
+    work: Arc<Work>,
+}
+
+/// What [`Table::Queues`] holds for a queue, as JSON.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Row {
+    pub name: Arc<str>,
+    pub state: QueueState,
+    /// Work that arrives for a deleted queue must not bring it back.
+    #[serde(skip)]
+    pub deleted: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QueueState {
+    pub len: u64,
+    pub bytes: u64,
+    /// The sequence number of the next record. Numbers are never used twice.
+    pub next_seq: u64,
+    /// Of the messages that passed through this queue.
+    pub counts: Counts,
+    /// Of the messages that its module finished straight from memory, as last saved.
+    pub unstored: Counts,
+    pub letters: u64,
+    pub suspect: Option<Suspect>,
+}
+
+/// The record that was in hand, alone, when the process last died.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Suspect {
+    pub seq: u64,
+    pub attempts: u32,
+}
+
+impl Queue {
+    pub fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    pub fn name(&self) -> Arc<str> {
+        self.0.row.lock().name.clone()
+    }
+
+    /// As of the last commit.
+    pub fn state(&self) -> QueueState {
+        self.0.row.lock().state
+    }
+
+    /// Ends at the next commit that changes this queue. Call it before reading [`Self::state`].
+    pub fn changed(&self) -> Notified<'_> {
+        self.0.changed.notified()
+    }
+
+    /// Deletes a record, with the next commit or within a few milliseconds. The first fate given
+    /// for a record is the one that counts.
+    pub fn finish(&self, seq: u64, fate: Fate) {
+        self.finish_all([(seq, fate)]);
+    }
+
+    pub fn finish_all(&self, records: impl IntoIterator<Item = (u64, Fate)>) {
+        let mut finished = self.0.finished.lock();
+        let first = finished.is_empty();
+        finished.extend(records);
+        if first && !finished.is_empty() {
+            self.0.work.sweep(self.clone());
+        }
+    }
+
+    /// Commits finished records now, for a caller that waits for the room that they take.
+    pub fn hurry(&self) {
+        self.0.work.hurry();
+    }
+
+    /// The key in [`Table::State`] of something that belongs to this queue and is deleted with it.
+    pub fn state_key(&self, key: &[u8]) -> Vec<u8> {
+        [&self.id().to_be_bytes(), key].concat()
+    }
+}
+
+impl Queues {
+    fn add(&mut self, id: u64, row: Row, work: &Arc<Work>) -> Queue {
+        let name = row.name.clone();
+        let queue = Queue(Arc::new(Shared {
+            id,
+            row: Mutex::new(row),
+            finished: Mutex::default(),
+            changed: Notify::new(),
+            work: work.clone(),
+        }));
+        self.by_name.insert(name, queue.clone());
+        self.by_id.insert(id, queue.clone());
+        self.last_id = self.last_id.max(id);
+        queue
+    }
+
+    /// Shows a committed row to the queue's users.
+    pub(super) fn publish(&mut self, queue: &Queue, row: Row) {
+        let mut shown = queue.0.row.lock();
+        if row.deleted || row.name != shown.name {
+            if self.by_name.get(&shown.name).is_some_and(|holder| holder.id() == queue.id()) {
+                self.by_name.remove(&shown.name);
+            }
+            if row.deleted {
+                self.by_id.remove(&queue.id());
+            } else {
+                self.by_name.insert(row.name.clone(), queue.clone());
+            }
+        }
+        *shown = row;
+    }
+}
+
+impl Store {
+    /// The queue of this name. A new one takes no space until something is written to it.
+    pub fn queue(&self, name: &str) -> Queue {
+        let mut queues = self.0.queues.lock();
+        queues.by_name.get(name).cloned().unwrap_or_else(|| {
+            let id = queues.last_id + 1;
+            queues.add(id, Row { name: name.into(), state: QueueState::default(), deleted: false }, &self.0.work)
+        })
+    }
+
+    /// The queues whose names start with `prefix`.
+    pub fn queues(&self, prefix: &str) -> Vec<Queue> {
+        let queues = self.0.queues.lock();
+        let from = queues.by_name.range(Arc::from(prefix)..);
+        from.take_while(|(name, _)| name.starts_with(prefix)).map(|(_, queue)| queue.clone()).collect()
+    }
+
+    pub(super) fn queue_by_id(&self, id: u64) -> Option<Queue> {
+        self.0.queues.lock().by_id.get(&id).cloned()
+    }
+
+    pub(super) fn load_queues(&self) -> Result<()> {
+        self.read(|view| {
+            view.scan(Table::Queues, &[], |key, value| {
+                if let (Ok(id), Ok(row)) = (key.try_into(), serde_json::from_slice(value)) {
+                    self.0.queues.lock().add(u64::from_be_bytes(id), row, &self.0.work);
+                }
+                ControlFlow::Continue(())
+            })
+        })
+    }
+}
+
+impl Txn<'_> {
+    /// Gives a queue, with all that it holds, a name that no other queue has.
+    pub fn rename_queue(&mut self, queue: &Queue, name: &str) {
+        self.row(queue).name = name.into();
+    }
+
+    /// Deletes a queue with its records, dead letters and state.
+    pub fn delete_queue(&mut self, queue: &Queue) -> Result<()> {
+        let prefix = queue.id().to_be_bytes();
+        self.delete_rows(self.database.blocks, &prefix)?;
+        for table in [Table::Letters, Table::State, Table::Queues] {
+            self.delete_prefix(table, &prefix)?;
+        }
+        let row = self.row(queue);
+        row.state = QueueState { next_seq: row.state.next_seq, ..QueueState::default() };
+        row.deleted = true;
+        Ok(())
+    }
+}
