@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 
 use super::block::BlockKey;
-use super::{Queue, Result, Store, StoreError, Table, table};
+use super::{DAMAGED, Queue, Result, Store, StoreError, Table, table};
 
 impl Store {
     /// Readers cannot write, so they leave the repair to the writer. If it fails, the next read asks again.
@@ -19,9 +19,10 @@ impl Store {
             let row = txn.database.table(table).get(&txn.lmdb, &key)?;
             if let Some(row) = row.filter(|row| table::verified(&key, row).is_none()) {
                 txn.store.set_aside(&format!("a record in {}", table.name()), &key, row)?;
+                let size = row.len();
                 txn.delete(table, &key)?;
                 if table == Table::Letters {
-                    txn.uncount_letter(&key);
+                    txn.uncount_letter(&key, size);
                 }
             }
             Ok(())
@@ -29,7 +30,7 @@ impl Store {
     }
 
     pub(super) fn set_aside(&self, what: &str, key: &[u8], row: &[u8]) -> Result<()> {
-        let folder = self.folder().join("damaged");
+        let folder = self.folder().join(DAMAGED);
         let path = folder.join(format!("record-{:032x}.bin", u128::from_be_bytes(table::hashed(&[key, row].concat()))));
         let write = || {
             fs::create_dir_all(&folder)?;

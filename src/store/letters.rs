@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Queue, Result, Table, Txn, View};
+use super::{Queue, Result, Table, Txn, View, table};
 use crate::message::{Message, Timestamp};
 
 const LAST_ID_KEY: &[u8] = b"lastLetter";
@@ -84,8 +84,11 @@ impl Txn<'_> {
         let id = self.view().last_letter_id()?.max(newest) + 1;
         if !self.row(queue).deleted {
             self.put(Table::Node, LAST_ID_KEY, &id.to_le_bytes())?;
-            self.put(Table::Letters, &key(queue, id), &letter.encode())?;
-            self.state_mut(queue).letters += 1;
+            let value = letter.encode();
+            self.put(Table::Letters, &key(queue, id), &value)?;
+            let state = self.state_mut(queue);
+            state.letters += 1;
+            state.letter_bytes += (table::OVERHEAD + value.len()) as u64;
         }
         Ok(id)
     }
@@ -93,17 +96,18 @@ impl Txn<'_> {
     /// Says whether the letter was there.
     pub fn remove_letter(&mut self, queue: &Queue, id: LetterId) -> Result<bool> {
         let key = key(queue, id);
-        let removed = self.delete(Table::Letters, &key)?;
-        if removed {
-            self.uncount_letter(&key);
-        }
-        Ok(removed)
+        let Some(size) = self.database.table(Table::Letters).get(&self.lmdb, &key)?.map(<[u8]>::len) else {
+            return Ok(false);
+        };
+        self.uncount_letter(&key, size);
+        self.delete(Table::Letters, &key)
     }
 
-    pub(super) fn uncount_letter(&mut self, key: &[u8]) {
+    pub(super) fn uncount_letter(&mut self, key: &[u8], size: usize) {
         if let Some(queue) = key.first_chunk().and_then(|id| self.store.queue_by_id(u64::from_be_bytes(*id))) {
-            let letters = &mut self.state_mut(&queue).letters;
-            *letters = letters.saturating_sub(1);
+            let state = self.state_mut(&queue);
+            state.letters = state.letters.saturating_sub(1);
+            state.letter_bytes = state.letter_bytes.saturating_sub(size as u64);
         }
     }
 }

@@ -9,9 +9,11 @@ mod block;
 mod counts;
 mod damage;
 mod database;
+mod gauge;
 mod letters;
 mod queue;
 mod records;
+mod room;
 mod table;
 mod txn;
 mod writer;
@@ -28,6 +30,7 @@ use parking_lot::{Mutex, RecursiveRwLock};
 
 pub use block::Records;
 pub use counts::{Counts, Fate};
+pub use gauge::{Condition, DiskUsage};
 pub use letters::{DeadLetter, LetterId};
 pub use queue::{Queue, QueueState, Suspect};
 pub use table::{Table, hashed};
@@ -35,6 +38,11 @@ pub use txn::{Txn, View};
 pub use writer::Job;
 
 use database::Database;
+use gauge::Gauge;
+
+/// The folder, inside the data folder, for files of expired dead letters.
+pub const ARCHIVE: &str = "archive";
+const DAMAGED: &str = "damaged";
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -69,6 +77,7 @@ struct Shared {
     queues: Mutex<Queues>,
     work: Arc<writer::Work>,
     writer: Mutex<Option<JoinHandle<()>>>,
+    gauge: Gauge,
     crashed: bool,
 }
 
@@ -81,7 +90,7 @@ struct Queues {
 
 impl Store {
     /// Opens the store in the data folder `folder`, creating both if need be.
-    pub fn open(folder: &Path) -> Result<Self> {
+    pub fn open(folder: &Path, max_disk_usage: Option<u64>) -> Result<Self> {
         let (database, crashed) = Database::open(folder)?;
         let store = Self(Arc::new(Shared {
             folder: folder.into(),
@@ -89,9 +98,11 @@ impl Store {
             queues: Mutex::default(),
             work: Arc::default(),
             writer: Mutex::default(),
+            gauge: Gauge::new(max_disk_usage),
             crashed,
         }));
         store.load_queues()?;
+        store.measure(Some(store.read(|view| view.live_bytes())?));
         *store.0.writer.lock() = Some(writer::spawn(store.clone()).map_err(StoreError::at(folder))?);
         Ok(store)
     }

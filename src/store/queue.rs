@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,8 @@ pub(super) struct Shared {
     pub row: Mutex<Row>,
     pub finished: Mutex<Vec<(u64, Fate)>>,
     pub changed: Notify,
+    /// Whether the gauge lists this queue as being at its limit.
+    pub refused: AtomicBool,
     work: Arc<Work>,
 }
 
@@ -45,7 +48,15 @@ pub struct QueueState {
     /// Of the messages that its module finished straight from memory, as last saved.
     pub unstored: Counts,
     pub letters: u64,
+    pub letter_bytes: u64,
     pub suspect: Option<Suspect>,
+}
+
+impl QueueState {
+    /// The bytes that count against the queue's share of the disk.
+    pub fn held(&self) -> u64 {
+        self.bytes + self.letter_bytes
+    }
 }
 
 /// The record that was in hand, alone, when the process last died.
@@ -67,6 +78,10 @@ impl Queue {
     /// As of the last commit.
     pub fn state(&self) -> QueueState {
         self.0.row.lock().state
+    }
+
+    pub(super) fn is_deleted(&self) -> bool {
+        self.0.row.lock().deleted
     }
 
     /// Ends at the next commit that changes this queue. Call it before reading [`Self::state`].
@@ -108,6 +123,7 @@ impl Queues {
             row: Mutex::new(row),
             finished: Mutex::default(),
             changed: Notify::new(),
+            refused: AtomicBool::new(false),
             work: work.clone(),
         }));
         self.by_name.insert(name, queue.clone());

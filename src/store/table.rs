@@ -43,7 +43,10 @@ pub fn hashed(text: &[u8]) -> [u8; 16] {
     *ring::digest::digest(&ring::digest::SHA256, text).as_ref().first_chunk().expect("SHA-256 has 32 bytes")
 }
 
-fn checksum(key: &[u8], value: &[u8]) -> [u8; 4] {
+/// What a row holds besides its value.
+pub(super) const OVERHEAD: usize = 4;
+
+fn checksum(key: &[u8], value: &[u8]) -> [u8; OVERHEAD] {
     (xxh3_64_with_seed(value, xxh3_64(key)) as u32).to_le_bytes()
 }
 

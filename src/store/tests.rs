@@ -60,7 +60,7 @@ proptest! {
     #[test]
     fn a_queue_behaves_like_an_ordered_map_with_balanced_counts(steps in steps(), from in 0..60u64) {
         let folder = tempfile::tempdir().unwrap();
-        let mut store = Store::open(folder.path()).unwrap();
+        let mut store = Store::open(folder.path(), None).unwrap();
         let mut models = [Model::default(), Model::default()];
         for (which, step) in steps {
             let model = &mut models[which];
@@ -79,7 +79,7 @@ proptest! {
                 Step::Reopen => {
                     store.close().unwrap();
                     drop(store);
-                    store = Store::open(folder.path()).unwrap();
+                    store = Store::open(folder.path(), None).unwrap();
                     prop_assert!(!store.crashed());
                 }
             }
@@ -108,7 +108,7 @@ fn a_move_to_the_next_queue_is_one_transaction_with_the_delete() {
         }
     }
     let folder = tempfile::tempdir().unwrap();
-    let store = Store::open(folder.path()).unwrap();
+    let store = Store::open(folder.path(), None).unwrap();
     let (first, next) = (store.queue("first"), store.queue("next"));
     let claim = Claim::new(Arc::new(Stored(first.id())), append(&store, &first, vec![b"x".to_vec()]));
     let target = next.clone();
@@ -122,7 +122,7 @@ fn a_move_to_the_next_queue_is_one_transaction_with_the_delete() {
 #[test]
 fn a_write_that_fails_is_undone_and_spoils_no_other() {
     let folder = tempfile::tempdir().unwrap();
-    let store = Store::open(folder.path()).unwrap();
+    let store = Store::open(folder.path(), None).unwrap();
     let failing = store.write(|txn| txn.put(Table::Node, b"bad", b"x").and(Err::<(), _>(StoreError::Closed)));
     let panicking = store.write(|_| -> Result<()> { panic!("on purpose") });
     wait(store.write(|txn| txn.put(Table::Node, b"good", b"x")));

@@ -5,7 +5,7 @@ use std::mem;
 
 use heed::{RoTxn, RwTxn, WithoutTls};
 
-use super::database::Database;
+use super::database::{Database, Rows};
 use super::queue::Row;
 use super::{Fate, Queue, QueueState, Result, Store, Table};
 use crate::message::{Claim, Tally};
@@ -15,6 +15,17 @@ pub struct View<'a> {
     pub(super) store: &'a Store,
     pub(super) database: &'a Database,
     pub(super) lmdb: &'a RoTxn<'a, WithoutTls>,
+}
+
+impl View<'_> {
+    /// The size of the pages that hold something.
+    pub(super) fn live_bytes(&self) -> Result<u64> {
+        let size = |rows: Rows| {
+            let stat = rows.stat(self.lmdb)?;
+            Ok((stat.branch_pages + stat.leaf_pages + stat.overflow_pages) as u64 * u64::from(stat.page_size))
+        };
+        Table::ALL.map(|table| self.database.table(table)).into_iter().chain([self.database.blocks]).map(size).sum()
+    }
 }
 
 /// The writer's transaction, shared by every job in a group.
@@ -70,12 +81,16 @@ impl<'a> Txn<'a> {
         for (id, (_, row)) in touched.iter().filter(|(_, (_, row))| !row.deleted) {
             self.put(Table::Queues, &id.to_be_bytes(), &serde_json::to_vec(row).expect("a row has a JSON form"))?;
         }
+        let live = self.view().live_bytes()?;
         self.lmdb.commit()?;
         let mut queues = self.store.0.queues.lock();
         let publish = |(queue, row)| {
             queues.publish(&queue, row);
             queue
         };
-        Ok(touched.into_values().map(publish).collect())
+        let changed = touched.into_values().map(publish).collect();
+        drop(queues);
+        self.store.measure(Some(live));
+        Ok(changed)
     }
 }

@@ -57,6 +57,7 @@ struct Pending {
     /// Queues with finished records, and the time by which those should be gone.
     sweeps: Vec<Queue>,
     sweep_by: Option<Instant>,
+    survey: bool,
     closed: bool,
 }
 
@@ -86,6 +87,12 @@ impl Work {
         }
     }
 
+    /// Asks for a fresh measurement of the disk.
+    pub fn survey(&self) {
+        self.pending.lock().survey = true;
+        self.arrived.notify_one();
+    }
+
     pub fn close(&self) {
         self.pending.lock().closed = true;
         self.arrived.notify_one();
@@ -93,7 +100,7 @@ impl Work {
 
     fn take(&self, retry_at: Option<Instant>) -> Pending {
         let mut pending = self.pending.lock();
-        while pending.tasks.is_empty() && !pending.closed {
+        while pending.tasks.is_empty() && !pending.survey && !pending.closed {
             match pending.sweep_by.into_iter().chain(retry_at).min() {
                 Some(deadline) if self.arrived.wait_until(&mut pending, deadline).timed_out() => break,
                 Some(_) => {}
@@ -201,7 +208,9 @@ impl Writer {
                 (queue, records)
             };
             self.sweeps.extend(sweeps.into_iter().map(finished));
-            if self.retry_at.is_some() || self.commit(&mut tasks, true).is_err() {
+            if tasks.is_empty() && self.sweeps.is_empty() && self.retry_at.is_none() {
+                self.store.measure(None);
+            } else if self.retry_at.is_some() || self.commit(&mut tasks, true).is_err() {
                 self.commit_singly(tasks);
             }
             if closed {
@@ -257,11 +266,10 @@ impl Writer {
                 break;
             }
         }
-        match (&refusal, self.retry_at) {
-            (Some(Refusal::Error(error)), None) => log::error!("Cannot write, so nothing new is acknowledged: {error}"),
-            (None, Some(_)) => log::info!("The store can write again"),
-            _ => {}
-        }
+        self.store.0.gauge.set_failure(match &refusal {
+            Some(Refusal::Error(error)) => Some(error.to_string()),
+            _ => None,
+        });
         self.retry_at = refusal.map(|_| Instant::now() + RETRY);
     }
 }
