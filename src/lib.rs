@@ -4,6 +4,7 @@
 
 pub mod message;
 pub mod module;
+pub mod settings;
 pub mod store;
 
 /// Property tests run the same cases every time.

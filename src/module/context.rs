@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::message::{ModuleId, Timestamp};
+use crate::settings::{Access, Settings};
 
 pub struct Context {
     pub id: ModuleId,
@@ -10,10 +11,13 @@ pub struct Context {
     pub log_target: Arc<str>,
     pub node: Arc<Services>,
     pub clock: Clock,
+    pub access: Access,
 }
 
 /// The parts of the node that modules use.
-pub struct Services {}
+pub struct Services {
+    pub settings: Arc<Settings>,
+}
 
 /// The wall clock as a module sees it. Waits use `tokio::time`.
 #[derive(Clone, Copy, Debug, Default)]
