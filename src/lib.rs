@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` lists the layers in order. Imports point only to earlier ones.
 
+pub mod logs;
 pub mod message;
 pub mod module;
 pub mod settings;

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{Part, Reference, Secret, Settings, Size, Unresolved, conceal};
+use super::load::is_setting;
+use super::{Part, Reference, Secret, Settings, Size, Unresolved, conceal, file};
 
 /// The most that is read as a secret, certificate or key.
 const LARGEST_FILE: Size = Size(1 << 20);
@@ -147,7 +148,7 @@ impl Bounds {
 
     fn check_variable(&self, name: &str) -> Result<(), AccessError> {
         let allows = |rule: &String| rule.strip_suffix('*').map_or(rule == name, |start| name.starts_with(start));
-        if name == "MILLRACE_TOKEN" || name.to_ascii_lowercase().starts_with("nodeconfiguration__") {
+        if name == "MILLRACE_TOKEN" || is_setting(name) {
             Err(AccessError::NodeVariable(name.into()))
         } else if self.variables.iter().any(allows) {
             Ok(())
@@ -163,7 +164,7 @@ impl Bounds {
         let in_node_data =
             holding(&self.data_folder).is_some_and(|data| folder.as_ref().is_none_or(|it| data.starts_with(it)));
         // A settings file that a flow wrote would be obeyed at the next start.
-        let is_settings = real.file_name().is_some_and(|name| name.eq_ignore_ascii_case("appsettings.json"));
+        let is_settings = real.file_name().is_some_and(|name| name.eq_ignore_ascii_case(file::NAME));
         // The node's environment and memory show there as files.
         let is_process = real.starts_with("/proc");
         if in_node_data || is_settings || is_process || self.reserved.iter().any(|place| holding(place).is_some()) {

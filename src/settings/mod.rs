@@ -6,8 +6,13 @@
 //! - Nothing here is initialised until it is used.
 
 mod access;
+mod arguments;
+mod check;
+mod file;
+mod keys;
 mod limits;
 mod listener;
+mod load;
 mod node;
 mod origin;
 mod redact;
@@ -19,9 +24,11 @@ mod units;
 mod users;
 
 pub use access::{Access, AccessError};
+pub use arguments::{Override, lift_overrides};
 pub use limits::Limits;
 pub use listener::{Endpoint, Listener, Unguarded};
-pub use node::{LogLevel, Logging, PersistenceSettings, Settings};
+pub use load::SettingsError;
+pub use node::{InvalidLevel, LogLevel, Logging, PersistenceSettings, Settings};
 pub use origin::origin_allowed;
 pub use redact::{conceal, redact};
 pub use reference::{InvalidReference, Part, Reference, Unresolved, split_references};

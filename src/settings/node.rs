@@ -2,10 +2,11 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Limits, Period, Secret, Security, Size};
 
@@ -18,14 +19,19 @@ pub struct Settings {
     /// Holds the store, the logs and the generated API token.
     pub data_directory: PathBuf,
     pub http_servers_enabled: bool,
+    #[schemars(extend("format" = "address"))]
     pub http_address: SocketAddr,
     pub mqtt_brokers_enabled: bool,
+    #[schemars(extend("format" = "address"))]
     pub mqtt_address: SocketAddr,
     /// A second MQTT listener. It takes `security.mqtt.tls`, and leaves `mqttAddress` plain.
+    #[schemars(extend("format" = "address"))]
     pub mqtt_tls_address: Option<SocketAddr>,
     /// A listener for MQTT over WebSocket.
+    #[schemars(extend("format" = "address"))]
     pub mqtt_web_socket_address: Option<SocketAddr>,
     pub api_server_enabled: bool,
+    #[schemars(extend("format" = "address"))]
     pub api_address: SocketAddr,
     /// With none, the first start writes one to the data folder.
     pub api_token: Option<Secret>,
@@ -107,16 +113,37 @@ impl Default for Logging {
 }
 
 /// How serious a log line is, the most serious first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum LogLevel {
     Error,
-    #[serde(alias = "warning")]
     Warn,
-    #[serde(alias = "information")]
     Info,
     Debug,
     Trace,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not a level: use error, warn, info, debug or trace")]
+pub struct InvalidLevel(String);
+
+impl FromStr for LogLevel {
+    type Err = InvalidLevel;
+
+    /// In any case, and by .NET's names too.
+    fn from_str(text: &str) -> Result<Self, InvalidLevel> {
+        match text.to_ascii_lowercase().as_str() {
+            "warning" => Ok(Self::Warn),
+            "information" => Ok(Self::Info),
+            other => other.parse::<log::Level>().map(Self::from).map_err(|_| InvalidLevel(text.into())),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for LogLevel {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        String::deserialize(input)?.parse().map_err(serde::de::Error::custom)
+    }
 }
 
 impl From<LogLevel> for log::Level {
