@@ -90,9 +90,7 @@ impl Access {
                 self.0.bounds.as_ref().map_or(Ok(()), |bounds| bounds.check_variable(name))?;
                 std::env::var(name).map_err(|_| AccessError::VariableNotSet(name.clone()))?
             }
-            Reference::File(path) => {
-                self.read(path)?.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()
-            }
+            Reference::File(path) => self.read(path)?.trim_end_matches(['\r', '\n']).to_owned(),
         };
         conceal(&value);
         Ok(Secret::new(value))
@@ -191,7 +189,7 @@ fn real_path(path: &Path) -> io::Result<PathBuf> {
     Ok(real)
 }
 
-/// Refuses a pipe or a device, which could block for ever.
+/// The file's text, less any byte-order mark. Refuses a pipe or a device, which could block for ever.
 pub(super) fn read_small(path: &Path) -> Result<String, AccessError> {
     let read = || {
         let metadata = fs::metadata(path)?;
@@ -203,5 +201,5 @@ pub(super) fn read_small(path: &Path) -> Result<String, AccessError> {
         }
         io::read_to_string(File::open(path)?.take(LARGEST_FILE.0))
     };
-    read().map_err(AccessError::at(path))
+    Ok(read().map_err(AccessError::at(path))?.trim_start_matches('\u{feff}').into())
 }

@@ -23,6 +23,9 @@ pub mod tls;
 mod units;
 mod users;
 
+#[cfg(test)]
+mod tests;
+
 pub use access::{Access, AccessError};
 pub use arguments::{Override, lift_overrides};
 pub use limits::Limits;
