@@ -6,6 +6,7 @@ pub mod logs;
 pub mod message;
 pub mod module;
 pub mod settings;
+pub mod mqtt;
 pub mod store;
 
 /// Property tests run the same cases every time.
