@@ -2,11 +2,12 @@
 //!
 //! `docs/architecture.md` lists the layers in order. Imports point only to earlier ones.
 
+pub mod ingest;
 pub mod logs;
 pub mod message;
 pub mod module;
-pub mod settings;
 pub mod mqtt;
+pub mod settings;
 pub mod store;
 
 /// Property tests run the same cases every time.

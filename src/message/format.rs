@@ -38,6 +38,26 @@ impl Format {
         }
     }
 
+    /// The format that a Content-Type names, if it names one.
+    pub fn of_content_type(header: &str) -> Option<Self> {
+        let media = header.split(';').next()?.trim();
+        let (kind, name) = media.split_once('/')?;
+        // A suffix, as in `application/problem+json`, names the syntax.
+        let syntax = name.rsplit('+').next()?;
+        let is = |names: &[&str]| names.iter().any(|name| syntax.eq_ignore_ascii_case(name));
+        if is(&["json"]) {
+            Some(Self::Json)
+        } else if is(&["x-ndjson", "ndjson", "jsonl", "x-jsonlines", "jsonlines"]) {
+            Some(Self::Ndjson)
+        } else if is(&["csv", "tab-separated-values"]) {
+            Some(Self::Csv)
+        } else if is(&["xml"]) || kind.eq_ignore_ascii_case("text") {
+            Some(Self::Text)
+        } else {
+            is(&["octet-stream"]).then_some(Self::Bytes)
+        }
+    }
+
     pub(super) fn parse(self, bytes: &Bytes) -> Result<Value, ParseError> {
         match self {
             Self::Json => json::parse(text(bytes)?).map_err(|error| ParseError(format!("invalid JSON: {error}"))),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::ingest::Ingest;
 use crate::message::{ModuleId, Timestamp};
 use crate::settings::{Access, Settings};
 
@@ -17,6 +18,7 @@ pub struct Context {
 /// The parts of the node that modules use.
 pub struct Services {
     pub settings: Arc<Settings>,
+    pub ingest: Ingest,
 }
 
 /// The wall clock as a module sees it. Waits use `tokio::time`.

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::ingest::Route;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Kind {
@@ -31,6 +33,8 @@ pub struct Profile {
     pub awaits_reply: bool,
     /// An action that answers the caller, and so cannot follow a persistent queue.
     pub replies: bool,
+    /// What a source takes on the HTTP endpoint, for as long as its flow is deployed.
+    pub route: Option<Route>,
 }
 
 impl Profile {
@@ -46,6 +50,7 @@ impl Profile {
             keeps_messages: false,
             awaits_reply: false,
             replies: false,
+            route: None,
         }
     }
 }
