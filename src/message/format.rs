@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Map, Value, json};
+use super::{CsvRows, Value, json};
 
 /// How a payload is read when a module first uses `data`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
@@ -64,7 +64,7 @@ impl Format {
             Self::Text => Ok(text(bytes)?.into()),
             Self::Bytes => Ok(bytes.clone().into()),
             Self::Ndjson => lines(text(bytes)?),
-            Self::Csv => rows(text(bytes)?),
+            Self::Csv => rows(bytes),
         }
     }
 }
@@ -86,10 +86,20 @@ fn lines(text: &str) -> Result<Value, ParseError> {
     values.collect::<Result<Vec<_>, _>>().map(Value::from)
 }
 
-fn rows(text: &str) -> Result<Value, ParseError> {
-    let invalid = |error: csv::Error| ParseError(error.to_string());
-    let mut reader = csv::Reader::from_reader(text.as_bytes());
-    let header = reader.headers().map_err(invalid)?.clone();
-    let rows = reader.records().map(|row| Ok(header.iter().zip(&row?).collect::<Map>().into()));
-    rows.collect::<Result<Vec<Value>, _>>().map(Value::from).map_err(invalid)
+fn rows(bytes: &[u8]) -> Result<Value, ParseError> {
+    /// Every row repeats the header, so a small payload with a huge header could fill the memory.
+    const MOST_MEBIBYTES: usize = 256;
+    let invalid = |error| ParseError(format!("invalid CSV: {error}"));
+    let (mut rows, mut size) = (Vec::new(), 0);
+    for row in CsvRows::new(bytes, bytes.len()).map_err(invalid)? {
+        let row = row.map_err(invalid)?;
+        size += row.size();
+        if size > MOST_MEBIBYTES << 20 {
+            return Err(ParseError(format!(
+                "the CSV rows come to more than {MOST_MEBIBYTES} MiB: send fewer at a time"
+            )));
+        }
+        rows.push(Value::from(row));
+    }
+    Ok(rows.into())
 }

@@ -5,6 +5,7 @@
 //! - A [`Claim`] that is dropped unsettled means [`Outcome::Again`], never delivery.
 
 mod claim;
+mod csv;
 mod data;
 mod envelope;
 mod format;
@@ -17,6 +18,7 @@ mod time;
 mod value;
 
 pub use claim::{Claim, Delivery, Origin, Outcome, Receipt, Reply, Settle, Tally};
+pub use csv::{CsvError, CsvRows};
 pub use data::Data;
 pub use envelope::{FailureNote, Message, Meta};
 pub use format::{Format, ParseError};
