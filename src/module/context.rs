@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::ingest::Ingest;
 use crate::message::{ModuleId, Timestamp};
+use crate::mqtt::Broker;
 use crate::settings::{Access, Settings};
 
 pub struct Context {
@@ -19,6 +20,7 @@ pub struct Context {
 pub struct Services {
     pub settings: Arc<Settings>,
     pub ingest: Ingest,
+    pub broker: Broker,
 }
 
 /// The wall clock as a module sees it. Waits use `tokio::time`.

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::mqtt::LocalSubscription;
+
 use crate::ingest::Route;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, schemars::JsonSchema)]
@@ -33,6 +35,8 @@ pub struct Profile {
     pub awaits_reply: bool,
     /// An action that answers the caller, and so cannot follow a persistent queue.
     pub replies: bool,
+    /// What a source takes from the embedded broker, which keeps it for as long as the flow is deployed.
+    pub subscription: Option<LocalSubscription>,
     /// What a source takes on the HTTP endpoint, for as long as its flow is deployed.
     pub route: Option<Route>,
 }
@@ -50,6 +54,7 @@ impl Profile {
             keeps_messages: false,
             awaits_reply: false,
             replies: false,
+            subscription: None,
             route: None,
         }
     }

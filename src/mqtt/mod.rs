@@ -4,12 +4,14 @@
 //! - A [`Publish`] borrows from the buffer that it was read into. Whoever keeps one copies it, so
 //!   that a small message never keeps a large buffer alive.
 
+pub mod broker;
 mod meta;
 pub mod packet;
 mod properties;
 mod publish;
 pub mod topic;
 
+pub use broker::{Arrivals, Broker, LocalSubscription, Publisher};
 pub use meta::{MessageMaker, Unpublishable};
 pub use properties::Property;
 pub use publish::{Publish, Qos};

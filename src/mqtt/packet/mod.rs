@@ -145,9 +145,7 @@ impl<'a> Frame<'a> {
 }
 
 impl Ack {
-    pub const NOT_AUTHORIZED: u8 = 0x87;
     pub const ID_NOT_FOUND: u8 = 0x92;
-    pub const QUOTA_EXCEEDED: u8 = 0x97;
 
     pub fn new(step: Step, id: u16) -> Self {
         Self { step, id, reason: 0 }
