@@ -2,10 +2,12 @@
 //!
 //! `docs/architecture.md` lists the layers in order. Imports point only to earlier ones.
 
+pub mod expr;
 pub mod ingest;
 pub mod logs;
 pub mod message;
 pub mod module;
+pub mod modules;
 pub mod mqtt;
 pub mod settings;
 pub mod store;

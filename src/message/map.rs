@@ -59,10 +59,16 @@ impl Map {
 
     /// Replaces the value in place, or adds the key at the end.
     pub fn insert(&mut self, key: &str, value: impl Into<Value>) {
-        match self.get_mut(key) {
-            Some(slot) => *slot = value.into(),
-            None => self.0.push((key.into(), value.into())),
-        }
+        *self.slot(key) = value.into();
+    }
+
+    /// The value of `key`, which is added at the end as null if it is missing.
+    pub fn slot(&mut self, key: &str) -> &mut Value {
+        let at = self.place(key).unwrap_or_else(|| {
+            self.0.push((key.into(), Value::Null));
+            self.0.len() - 1
+        });
+        &mut self.0[at].1
     }
 
     pub fn remove(&mut self, key: &str) -> Option<Value> {

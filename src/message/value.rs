@@ -73,8 +73,8 @@ impl Value {
         }
     }
 
-    /// Roughly the size of this value as JSON, for queue limits.
-    pub(super) fn size(&self) -> usize {
+    /// Roughly the size of this value as JSON, for limits.
+    pub fn size(&self) -> usize {
         match self {
             Self::Text(text) => text.len() + 2,
             Self::Bytes(bytes) => bytes.len(),

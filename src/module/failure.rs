@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::expr::{BindError, EvalError};
 use crate::message::ParseError;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -37,6 +38,18 @@ impl Failure {
 
 impl From<ParseError> for Failure {
     fn from(error: ParseError) -> Self {
+        Self::permanent(error)
+    }
+}
+
+impl From<EvalError> for Failure {
+    fn from(error: EvalError) -> Self {
+        Self::permanent(error)
+    }
+}
+
+impl From<BindError> for Failure {
+    fn from(error: BindError) -> Self {
         Self::permanent(error)
     }
 }
