@@ -3,6 +3,7 @@
 //! `docs/architecture.md` lists the layers in order. Imports point only to earlier ones.
 
 pub mod expr;
+pub mod flow;
 pub mod ingest;
 pub mod logs;
 pub mod message;
