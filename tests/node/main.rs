@@ -1,0 +1,3 @@
+//! The real `millrace` binary, driven as its users drive it. A file per topic.
+
+pub mod harness;
