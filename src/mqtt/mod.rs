@@ -5,6 +5,7 @@
 //!   that a small message never keeps a large buffer alive.
 
 pub mod broker;
+pub mod client;
 mod meta;
 pub mod packet;
 mod properties;

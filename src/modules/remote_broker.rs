@@ -1,0 +1,24 @@
+//! What `mqtt-in` and `mqtt-out` do alike with a remote broker.
+
+use crate::module::{Context, Failure, SettingFault};
+use crate::mqtt::client::{Dial, LinkError, Remote};
+
+/// Room in a packet for a topic and properties, beyond `limits.maxMessageSize`.
+const HEADERS: usize = 256 << 10;
+
+pub fn faults(remote: &Remote) -> Vec<SettingFault> {
+    remote.faults().into_iter().map(|(key, reason)| SettingFault::new(&[key], reason)).collect()
+}
+
+/// Gives nothing for the embedded broker.
+pub fn dial(remote: &Remote, cx: &Context) -> Result<Option<Dial>, Failure> {
+    let settings = &cx.node.settings;
+    let client_id = format!("millrace-{}-{}-{}", settings.name, cx.id.flow, cx.id.key);
+    remote
+        .dial(&cx.access, client_id, settings.limits.max_message_size.as_usize() + HEADERS)
+        .map_err(Failure::permanent)
+}
+
+pub fn away(dial: &Dial, error: LinkError) -> Failure {
+    Failure::unreachable(format!("{dial}: {error}"))
+}
