@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` lists the layers in order. Imports point only to earlier ones.
 
+pub mod event;
 pub mod expr;
 pub mod flow;
 pub mod ingest;
@@ -10,6 +11,7 @@ pub mod message;
 pub mod module;
 pub mod modules;
 pub mod mqtt;
+pub mod runtime;
 pub mod settings;
 pub mod store;
 

@@ -105,6 +105,10 @@ impl Claim {
         Self(Hold::Free)
     }
 
+    pub fn is_free(&self) -> bool {
+        matches!(self.0, Hold::Free)
+    }
+
     /// A claim that hands its outcome to `then`, which must not block.
     pub fn calling(then: impl FnOnce(Outcome) + Send + 'static) -> Self {
         struct Call<F>(Mutex<Option<F>>);

@@ -33,6 +33,12 @@ impl Data {
         self.0.value.get_or_init(|| self.0.format.parse(self.bytes())).as_ref().map_err(Clone::clone)
     }
 
+    /// The value for people to read. A payload that cannot be parsed shows as its text, or failing that as its bytes.
+    pub fn readable(&self) -> Value {
+        let unparsed = |_| str::from_utf8(self.bytes()).map_or_else(|_| self.bytes().clone().into(), Value::from);
+        self.value().cloned().unwrap_or_else(unparsed)
+    }
+
     /// What goes on the wire: the bytes that arrived, or else bare text, bare bytes or JSON.
     pub fn bytes(&self) -> &Bytes {
         self.0.bytes.get_or_init(|| match self.made() {

@@ -80,13 +80,9 @@ impl Message {
         map.into()
     }
 
-    /// The whole message for people to read. A payload that cannot be parsed shows as its text,
-    /// or failing that as its bytes.
+    /// The whole message for people to read.
     pub fn to_value(&self) -> Value {
-        let data = self.data.value().cloned().unwrap_or_else(|_| {
-            let bytes = self.data.bytes();
-            str::from_utf8(bytes).map_or_else(|_| bytes.clone().into(), Value::from)
-        });
+        let data = self.data.readable();
         Map::from_iter([("data", data), ("meta", self.meta.to_value()), ("crosser", self.crosser())]).into()
     }
 }
