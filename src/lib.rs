@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` lists the layers in order. Imports point only to earlier ones.
 
+pub mod api;
 pub mod event;
 pub mod expr;
 pub mod flow;

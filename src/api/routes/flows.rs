@@ -1,0 +1,78 @@
+//! Flows and their versions.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::api::body::{FlowFile, Json};
+use crate::api::paging::PageQuery;
+use crate::api::route::{Call, Nothing, Result};
+use crate::event::Initiator;
+use crate::message::FlowId;
+use crate::runtime::{Deploy, Deployed, FlowView, Page, VersionView};
+
+#[derive(Deserialize, JsonSchema)]
+pub struct AtFlow {
+    /// The flow's `id`.
+    pub flow: FlowId,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Discard {
+    /// Deletes the queued messages, dead letters and state that the change would orphan.
+    #[serde(default)]
+    discard: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rollback {
+    /// By default, the version before the current one.
+    version: Option<u64>,
+    /// Deletes the queued messages, dead letters and state that the change would orphan.
+    #[serde(default)]
+    discard: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct FlowWithText {
+    #[serde(flatten)]
+    flow: FlowView,
+    /// The flow file as it was deployed.
+    text: String,
+}
+
+pub async fn list(call: Call<Nothing, PageQuery>) -> Result<Json<Page<FlowView>>> {
+    call.query.page_by_key(call.api.runtime().flows().into_iter().map(|flow| (flow.id.clone(), flow)))
+}
+
+pub async fn show(call: Call<AtFlow>) -> Result<Json<FlowWithText>> {
+    let (runtime, id) = (call.api.runtime(), &call.path.flow);
+    Ok(Json(FlowWithText { flow: runtime.flow(id)?, text: runtime.flow_text(id)? }))
+}
+
+pub async fn deploy(call: Call<AtFlow, Discard, FlowFile>) -> Result<Json<Deployed>> {
+    let (FlowFile(text), id, discard) = (call.body, Some(call.path.flow), call.query.discard);
+    let deploy = Deploy { text, id, by: Initiator::Cloud, trusted_folder: None, discard };
+    Ok(Json(call.api.runtime().deploy(deploy).await?))
+}
+
+pub async fn delete(call: Call<AtFlow, Discard>) -> Result<()> {
+    Ok(call.api.runtime().delete(&call.path.flow, call.query.discard).await?)
+}
+
+pub async fn start(call: Call<AtFlow>) -> Result<Json<FlowView>> {
+    Ok(Json(call.api.runtime().set_flow(&call.path.flow, true).await?))
+}
+
+pub async fn stop(call: Call<AtFlow>) -> Result<Json<FlowView>> {
+    Ok(Json(call.api.runtime().set_flow(&call.path.flow, false).await?))
+}
+
+pub async fn versions(call: Call<AtFlow, PageQuery>) -> Result<Json<Page<VersionView>>> {
+    call.query.page(call.api.runtime().versions(&call.path.flow).await?)
+}
+
+pub async fn rollback(call: Call<AtFlow, Rollback>) -> Result<Json<Deployed>> {
+    Ok(Json(call.api.runtime().rollback(&call.path.flow, call.query.version, call.query.discard).await?))
+}
