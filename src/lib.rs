@@ -12,6 +12,7 @@ pub mod message;
 pub mod module;
 pub mod modules;
 pub mod mqtt;
+pub mod node;
 pub mod runtime;
 pub mod settings;
 pub mod store;
