@@ -8,6 +8,7 @@
 //!   it causes no false ones.
 //! - Time and memory grow in step with the file, whatever its aliases expand to.
 
+mod advice;
 mod conform;
 mod diagnostics;
 mod document;

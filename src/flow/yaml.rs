@@ -9,6 +9,7 @@ use std::rc::Rc;
 use foldhash::{HashMap, HashSet};
 use serde_saphyr::granit_parser::{self, ErrorKind, Event, Marker, Parser, ScanError, Span, StrInput, Tag};
 
+use super::advice;
 use super::diagnostics::{Faults, Place, Position};
 use crate::settings::Limits;
 
@@ -270,11 +271,9 @@ impl<'a> Reader<'a, '_> {
         if self.faults.is_on_line(at.line) {
             return;
         }
-        let line = self.text.lines().nth(at.line - 1).unwrap_or_default();
-        let is_json = self.text.trim_start().starts_with('{');
-        let language = if is_json { "JSON" } else { "YAML" };
+        let language = if advice::is_json(self.text) { "JSON" } else { "YAML" };
         let message = format!("invalid {language}: {}", error.info());
-        self.faults.suggest(&self.place(at), message, syntax_advice(line, is_json).map(Into::into));
+        self.faults.suggest(&self.place(at), message, advice::for_syntax(self.text, at.line));
     }
 
     /// Enough of the line from `marker` on to see what comes next. A JSON file may be one long line.
@@ -294,29 +293,4 @@ impl<'a> Reader<'a, '_> {
 
 fn position(marker: Marker) -> Position {
     Position { line: marker.line().max(1), column: marker.col() + 1 }
-}
-
-/// What usually lies behind a fault of syntax on a line like this one.
-fn syntax_advice(line: &str, is_json: bool) -> Option<&'static str> {
-    let content = line.trim_start();
-    if is_json {
-        return Some(if content.starts_with("//") || content.starts_with("/*") {
-            "JSON has no comments"
-        } else {
-            "look for a missing comma, quote or bracket here or just before"
-        });
-    }
-    let indent = &line[..line.len() - content.len()];
-    if indent.contains(|space| space != ' ') {
-        return Some("indent with plain spaces, not tabs");
-    }
-    let value = content.split_once(": ").map_or("", |(_, value)| value.trim());
-    if value.starts_with('"') && value.contains('\\') {
-        return Some("between double quotes `\\` starts an escape, so use single quotes");
-    }
-    let special = value.starts_with(['"', '\'', '*', '&', '!', '%', '@', '`', '>', '|', '[', '{']);
-    if special || value.contains(": ") || value.ends_with(':') {
-        return Some("if the value is meant as text, put all of it in quotes");
-    }
-    (!content.is_empty()).then_some("check the indentation, and that a colon and a space follow each key")
 }

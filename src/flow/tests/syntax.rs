@@ -126,6 +126,19 @@ fn faulty_json_is_called_json() {
 }
 
 #[test]
+fn what_comes_with_pasted_text_is_named() {
+    let cases = [
+        (format!("```yaml\n{YAML}```\n"), "remove the ``` lines around the flow"),
+        (YAML.replace("id: ", "id:\u{a0}"), "line 1 has a no-break space where a plain one belongs"),
+        (format!("// A note\n{JSON}"), "JSON has no comments, so remove line 1"),
+    ];
+    for (text, advice) in cases {
+        let faults = faults_of(&text);
+        assert!(faults.len() == 1 && faults[0].ends_with(advice), "{faults:?}");
+    }
+}
+
+#[test]
 fn a_repeated_key_names_both_lines() {
     let expected = "8:5: modules.out.topic: this key is already on line 7; remove or rename one";
     assert_eq!(fault(&["topic: a", "topic: b"]), expected);
