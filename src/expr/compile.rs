@@ -211,7 +211,7 @@ impl Compiler<'_> {
             _ => {
                 let function = functions::named(name).ok_or_else(|| self.misused(tree, name))?;
                 let arguments = arguments.iter().map(|it| self.value(it)).collect::<Compiled<_>>()?;
-                let call = Call::new(function, arguments).map_err(|it| self.source.fault_in_call(tree, name, it))?;
+                let call = Call::new(function, arguments).map_err(|it| self.source.fault(tree, it))?;
                 Node::Call(Box::new(call))
             }
         })
@@ -224,7 +224,7 @@ impl Compiler<'_> {
             (None, Some(known)) => format!("unknown function `{name}`; did you mean `{known}`?"),
             (None, None) => format!("unknown function `{name}`; docs/expressions.md lists them all"),
         };
-        self.source.fault_in_call(tree, name, reason)
+        self.source.fault(tree, reason)
     }
 
     fn each(&mut self, over: &IdedExpr, x: &IdedExpr, body: impl FnOnce(&mut Self) -> Compiled<Body>) -> Compiled {

@@ -9,6 +9,7 @@ use crate::message::Value;
 
 /// A turn takes about as long as copying this many bytes.
 const STEPS_PER_TURN: usize = 16;
+const STEPS_PER_ERROR: usize = 500;
 
 #[derive(Debug)]
 pub(super) struct Loop {
@@ -50,16 +51,17 @@ impl Loop {
         let items = match &*over {
             Value::List(items) => items,
             Value::Map(map) => {
+                scope.budget.spend(map.len() * STEPS_PER_TURN)?;
                 keys = map.iter().map(|(key, _)| key.clone().into()).collect();
                 &keys
             }
             other => return Err(self.over.expected("a list or an object", other)),
         };
-        scope.budget.spend(items.len() * STEPS_PER_TURN)?;
 
         let memos = vec![OnceCell::new(); self.memos];
         let (mut kept, mut matches, mut failure) = (Vec::new(), 0, None);
         for (place, item) in items.iter().enumerate() {
+            scope.budget.spend(STEPS_PER_TURN)?;
             let frame = Frame { item, memos: &memos, outer: scope.frame };
             let turn = Scope { frame: Some(&frame), ..*scope };
             let located = |error| self.located(error, place);
@@ -69,7 +71,7 @@ impl Loop {
                     Ok(_) => {}
                     // As with `&&` and `||`, a later item may still settle the answer.
                     Err(error) => {
-                        scope.budget.spend(STEPS_PER_TURN * 10)?;
+                        scope.budget.spend(STEPS_PER_ERROR)?;
                         failure.get_or_insert_with(|| located(error));
                     }
                 },

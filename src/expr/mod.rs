@@ -16,13 +16,14 @@ mod draft;
 mod error;
 mod expression;
 mod field_path;
-#[expect(dead_code)]
 mod functions;
 mod macros;
 mod scope;
 mod secret_template;
 mod syntax;
 mod template;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 pub use destination::{Destination, FilePath, Header, Plain, Topic, Url};

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::ops::Range;
 
-use cel::common::ast::{IdedExpr, SourceInfo};
+use cel::common::ast::{Expr, IdedExpr, SourceInfo};
 
 use super::error::{CompileError, shortened};
 
@@ -60,7 +60,7 @@ fn explain(complaint: &str, rest: &str) -> String {
         _ if word.starts_with(['"', '\'']) && complaint.contains("token recognition") => {
             "; close the quote, and write a backslash as \\\\ or the text as r'...'"
         }
-        _ if word.starts_with('{') => "; an expression is written without {{ }}",
+        _ if word.starts_with("{{") || word.starts_with("}}") => "; an expression is written without {{ }}",
         _ => "",
     };
     format!("unexpected `{}`{advice}", shortened(word, 20))
@@ -71,14 +71,11 @@ impl Source<'_> {
         CompileError::at(self.setting, self.offset(node), reason)
     }
 
-    /// The parser places a call at its bracket, but people look for it at its name.
-    pub fn fault_in_call(&self, node: &IdedExpr, name: &str, reason: impl Display) -> CompileError {
-        let bracket = self.setting.floor_char_boundary(self.offset(node));
-        let before = self.setting[..bracket].trim_end();
-        CompileError::at(self.setting, before.strip_suffix(name).map_or(bracket, str::len), reason)
-    }
-
     fn offset(&self, node: &IdedExpr) -> usize {
-        self.start + self.offsets.offset_for(node.id).map_or(0, |(start, _)| start as usize)
+        let offset = self.start + self.offsets.offset_for(node.id).map_or(0, |(start, _)| start as usize);
+        let Expr::Call(call) = &node.expr else { return offset };
+        // The parser places a call at its bracket, but people look for it at its name.
+        let before = self.setting[..self.setting.floor_char_boundary(offset)].trim_end();
+        before.strip_suffix(&call.func_name).map_or(offset, str::len)
     }
 }

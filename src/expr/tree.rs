@@ -175,6 +175,10 @@ impl Node {
 impl Element {
     fn eval(&self, scope: &Scope) -> Evaluated<Option<Value>> {
         let value = if self.optional { self.value.find(scope)? } else { Some(self.value.eval(scope)?) };
+        // Outside a macro, the length of the expression bounds the copies.
+        if let (Some(value), Some(_)) = (&value, scope.frame) {
+            scope.budget.spend_on(value)?;
+        }
         Ok(value.map(Cow::into_owned))
     }
 }
@@ -239,7 +243,7 @@ fn meta_field<'a>(scope: &Scope<'a>, key: &str) -> Option<Cow<'a, Value>> {
     }
 }
 
-#[expect(clippy::ptr_arg, reason = "a member is borrowed only if its container is")]
+/// A member is borrowed only if its container is.
 fn member<'a>(container: &Cow<'a, Value>, key: &Value) -> Option<Cow<'a, Value>> {
     match container {
         Cow::Borrowed(container) => child(container, key).map(Cow::Borrowed),

@@ -1,7 +1,13 @@
 //! The functions of the language, a file for each family. Adding one is a line in its family's table.
 
 mod arguments;
+mod binary;
 mod convert;
+mod list;
+mod math;
+mod text;
+mod time;
+mod zone;
 
 use std::borrow::Cow;
 
@@ -9,11 +15,12 @@ use arguments::Arguments;
 use regex::Regex;
 
 use super::error::{EvalError, Evaluated};
-use super::scope::Scope;
+use super::scope::{Budget, Scope};
 use super::tree::{Element, Node};
 use crate::message::Value;
 
-const FAMILIES: &[&[Function]] = &[convert::FUNCTIONS];
+const FAMILIES: &[&[Function]] =
+    &[convert::FUNCTIONS, math::FUNCTIONS, text::FUNCTIONS, list::FUNCTIONS, time::FUNCTIONS, binary::FUNCTIONS];
 const MOST_ARGUMENTS: usize = 4;
 
 /// A function's use, as the manual gives it, and its code.
@@ -63,8 +70,29 @@ impl Call {
         if !(required..=function.parameters().count()).contains(&arguments.len()) {
             return Err(EvalError::new(format_args!("write {}", function.0)));
         }
-        let pattern = None;
-        Ok(Self { function, arguments, pattern })
+        let mut call = Self { function, arguments, pattern: None };
+        call.pattern = call.check_constants()?;
+        Ok(call)
+    }
+
+    /// Reads each constant argument that has a syntax of its own, and returns the pattern among them.
+    fn check_constants(&self) -> Evaluated<Option<Regex>> {
+        let constant = |node: &Node| if let Node::Literal(value) = node { Some(value.clone()) } else { None };
+        let values: Vec<_> = self.arguments.iter().map(|it| Cow::Owned(constant(it).unwrap_or_default())).collect();
+        let it = Arguments { call: self, values: &values, budget: &Budget::per_message() };
+        let mut pattern = None;
+        for (at, (parameter, argument)) in self.function.parameters().zip(&self.arguments).enumerate() {
+            match parameter.trim_end_matches('?') {
+                _ if !matches!(argument, Node::Literal(_)) => {}
+                "pattern" => pattern = Some(it.pattern(at)?.into_owned()),
+                "zone" => _ = it.zone(at)?,
+                "layout" => _ = it.layout(at)?,
+                "choice" => _ = it.choice(at)?,
+                "type" => _ = it.packing(at)?,
+                _ => {}
+            }
+        }
+        Ok(pattern)
     }
 
     /// Only `now()` has no arguments, and only it can give another result for the same ones.
@@ -80,5 +108,19 @@ impl Call {
         let arguments = Arguments { call: self, values: &values[..self.arguments.len()], budget: scope.budget };
         (self.function.1)(&arguments)
             .map_err(|error| EvalError::new(format_args!("{}(): {error}", self.function.name())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_gives_every_function_as_it_is_declared() {
+        let manual = include_str!("../../../docs/expressions.md");
+        for function in all() {
+            assert!(manual.contains(&format!("`{}`", function.0)), "{}", function.0);
+            assert!(function.parameters().count() <= MOST_ARGUMENTS);
+        }
     }
 }
