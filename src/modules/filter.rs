@@ -34,3 +34,23 @@ impl Transform for Filter {
         Ok(if self.when.test(message)? { Output::Pass(Port::MAIN) } else { Output::Nothing })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::module::FailureKind;
+    use crate::modules::tests::{message, settings};
+
+    #[test]
+    fn a_message_passes_ends_or_fails_for_good() {
+        let filter: Filter = settings("when: data.temp > 50");
+        assert!(matches!(filter.apply(&message(r#"{"temp":51}"#)), Ok(Output::Pass(Port::MAIN))));
+        assert!(matches!(filter.apply(&message(r#"{"temp":50}"#)), Ok(Output::Nothing)));
+        for (payload, reason) in
+            [(r#"{"temp":"70"}"#, "data.temp"), ("{}", "data.temp is missing"), ("{", "invalid JSON")]
+        {
+            let failure = filter.apply(&message(payload)).err().unwrap();
+            assert!(failure.kind == FailureKind::Permanent && failure.reason.contains(reason), "{failure}");
+        }
+    }
+}

@@ -3,13 +3,22 @@
 //! Each is a settings struct with its example, its logic and its tests, and one line in [`CATALOG`].
 //! None uses actix or heed: queues, retries and acknowledgement are the host's work.
 
+mod file_out;
 mod filter;
 mod http_in;
 mod http_request;
+mod in_order;
+mod log;
+mod map;
 mod mqtt_in;
 mod mqtt_out;
 mod remote_broker;
 mod reply;
+mod route;
+mod split;
+#[cfg(test)]
+mod tests;
+mod timer;
 mod websocket_in;
 
 use crate::module::{Catalog, ModuleType};
@@ -17,10 +26,16 @@ use crate::module::{Catalog, ModuleType};
 #[rustfmt::skip]
 pub static CATALOG: Catalog = &[
     ModuleType::of::<mqtt_in::MqttIn>(),
-    ModuleType::of::<mqtt_out::MqttOut>(),
-    ModuleType::of::<filter::Filter>(),
     ModuleType::of::<http_in::HttpIn>(),
+    ModuleType::of::<websocket_in::WebsocketIn>(),
+    ModuleType::of::<timer::Timer>(),
+    ModuleType::of::<filter::Filter>(),
+    ModuleType::of::<map::Map>(),
+    ModuleType::of::<route::Route>(),
+    ModuleType::of::<split::Split>(),
+    ModuleType::of::<mqtt_out::MqttOut>(),
     ModuleType::of::<http_request::HttpRequest>(),
     ModuleType::of::<reply::Reply>(),
-    ModuleType::of::<websocket_in::WebsocketIn>(),
+    ModuleType::of::<file_out::FileOut>(),
+    ModuleType::of::<log::Log>(),
 ];

@@ -132,7 +132,7 @@ fn a_mistake_in_the_text_is_found_before_any_message_with_its_column_and_advice(
         date(meta.time, 'Europe/Berlim') !! invalid: column 1: expected a time zone
         formatTime(meta.time, '%Q') !! invalid: column 1: expected a layout
         unpack(data, 'i16') !! invalid: column 1: expected a type
-        data.x > duration('5 parsecs') !! invalid: column 18: duration(): expected a duration
+        data.x > duration('5 parsecs') !! invalid: column 10: duration(): expected a duration
         "#,
     );
     assert!("data.a &&\n  dta.b".parse::<Expr>().unwrap_err().to_string().starts_with("line 2, column 3"));
