@@ -3,6 +3,7 @@
 //! `docs/architecture.md` lists the layers in order. Imports point only to earlier ones.
 
 pub mod api;
+pub mod backbone;
 pub mod cli;
 pub mod event;
 pub mod expr;

@@ -10,7 +10,7 @@ use super::origin::parse_origin;
 use super::{Access, Period, Secret, Settings, Size, Unresolved, conceal};
 
 /// A key, and what is wrong with its value.
-type Fault = (String, String);
+pub(super) type Fault = (String, String);
 
 impl Settings {
     /// A token written as `${file:PATH}` must never be taken for the token itself.
@@ -21,6 +21,14 @@ impl Settings {
         for (key, token) in self.api_token.iter_mut().map(|token| ("apiToken".into(), token)).chain(others) {
             *token = resolve_token(token, &access).map_err(|reason| (key, reason))?;
             conceal(token.expose());
+        }
+        for (key, secret) in
+            [("cluster.password", &mut self.cluster.password), ("cluster.token", &mut self.cluster.token)]
+        {
+            if let Some(secret) = secret {
+                *secret = resolve(secret, &access).map_err(|reason| (key.into(), reason))?;
+                conceal(secret.expose());
+            }
         }
         Ok(())
     }
@@ -47,27 +55,31 @@ impl Settings {
                 "Basic authentication allows no ':' in a name".into(),
             ));
         }
+        self.cluster.check()?;
         distinct("security.http.users", security.http.users.iter().map(|user| &user.name))?;
         distinct("security.mqtt.users", security.mqtt.users.iter().map(|user| &user.name))
     }
 }
 
-fn resolve_token(written: &Secret, access: &Access) -> Result<Secret, String> {
+fn resolve(written: &Secret, access: &Access) -> Result<Secret, String> {
     let malformed = |_| "it holds a ${ that starts neither ${env:NAME} nor ${file:PATH}";
-    let token =
-        access.resolve(&written.expose().parse::<Unresolved>().map_err(malformed)?).map_err(|it| it.to_string())?;
+    access.resolve(&written.expose().parse::<Unresolved>().map_err(malformed)?).map_err(|it| it.to_string())
+}
+
+fn resolve_token(written: &Secret, access: &Access) -> Result<Secret, String> {
+    let token = resolve(written, access)?;
     let sendable = !token.expose().is_empty() && token.expose().bytes().all(|byte| byte.is_ascii_graphic());
     if sendable { Ok(token) } else { Err("a token is one or more ASCII characters, with no spaces".into()) }
 }
 
-fn within<T: PartialOrd + Display>(key: &str, value: T, range: RangeInclusive<T>) -> Result<(), Fault> {
+pub(super) fn within<T: PartialOrd + Display>(key: &str, value: T, range: RangeInclusive<T>) -> Result<(), Fault> {
     if range.contains(&value) {
         return Ok(());
     }
     Err((key.into(), format!("{value} is out of range: give {} to {}", range.start(), range.end())))
 }
 
-fn distinct<'a>(key: &str, mut names: impl Iterator<Item = &'a String>) -> Result<(), Fault> {
+pub(super) fn distinct<'a>(key: &str, mut names: impl Iterator<Item = &'a String>) -> Result<(), Fault> {
     let mut seen = HashSet::new();
     names.find(|name| !seen.insert(*name)).map_or(Ok(()), |name| Err((key.into(), format!("{name:?} is listed twice"))))
 }

@@ -8,6 +8,7 @@
 mod access;
 mod arguments;
 mod check;
+mod cluster;
 mod file;
 mod keys;
 mod limits;
@@ -28,6 +29,7 @@ mod tests;
 
 pub use access::{Access, AccessError};
 pub use arguments::{Override, lift_overrides};
+pub use cluster::{ClusterSettings, Partition, Quorum, Role, Zone};
 pub use limits::Limits;
 pub use listener::{Endpoint, Listener, Unguarded};
 pub use load::SettingsError;

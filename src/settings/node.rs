@@ -8,7 +8,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Limits, Period, Secret, Security, Size};
+use super::{ClusterSettings, Limits, Period, Secret, Security, Size};
 
 /// The settings of one node. In an address, port 0 takes any free port.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -39,6 +39,7 @@ pub struct Settings {
     pub logging: Logging,
     pub security: Security,
     pub limits: Limits,
+    pub cluster: ClusterSettings,
     /// The file that these settings were read from.
     #[serde(skip)]
     pub file: Option<PathBuf>,
@@ -63,6 +64,7 @@ impl Default for Settings {
             logging: Logging::default(),
             security: Security::default(),
             limits: Limits::default(),
+            cluster: ClusterSettings::default(),
             file: None,
         }
     }

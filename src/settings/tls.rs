@@ -31,7 +31,7 @@ pub struct ServerTls {
 }
 
 /// Whom to trust, and how to prove who we are. The files are PEM.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct ClientTls {
     /// A file of the authorities to trust, in place of the system's.
