@@ -1,3 +1,9 @@
 //! The real `millrace` binary, driven as its users drive it. A file per topic.
 
+mod broker;
+mod broker_flows;
+mod broker_pressure;
+mod broker_security;
+mod broker_sessions;
+mod broker_v5;
 pub mod harness;
