@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::thread;
+use std::time::{Duration, Instant};
 
 use ntex_mqtt::v3::codec as v3;
 use ntex_mqtt::v5::codec::{self as v5, DisconnectReasonCode as Reason};
@@ -193,4 +194,24 @@ fn a_step_of_the_wall_clock_from_1970_moves_no_keep_alive_and_expires_nothing() 
     node.kill();
     node.restart();
     assert_eq!(connected(&node, lasting_for("sleeper", 3600)).message().text(), "fresh");
+}
+
+/// kill -9 spares what the kernel holds, so only a slow sync can show that the answer waits for it.
+#[test]
+#[ignore = "needs strace: run tests/run"]
+fn what_is_stored_is_acknowledged_only_after_the_sync() {
+    let strace = program("strace").display().to_string();
+    let slow_sync =
+        ["-f", "-qq", "-o", "/dev/null", "-e", "trace=fdatasync", "-e", "inject=fdatasync:delay_exit=400000"];
+    let node = Node::setup().under(&[&[strace.as_str()], &slow_sync[..]].concat()).start();
+    let waits = |what: &str, exchange: &mut dyn FnMut()| {
+        let start = Instant::now();
+        exchange();
+        assert!(start.elapsed() >= Duration::from_millis(400), "{what} took {:?}", start.elapsed());
+    };
+    let mut subscriber = Mqtt3::connect_lasting(node.mqtt(), "sub");
+    let mut publisher = Mqtt3::connect(node.mqtt(), "pub");
+    waits("a subscription", &mut || subscriber.subscribe("t", 1));
+    waits("a queued message", &mut || publisher.publish("t", "1", 1));
+    waits("a retained message", &mut || publisher.publish_message(Message::new("kept", "1", 1).retained()));
 }

@@ -4,8 +4,6 @@ use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::sync::Arc;
 
-use tokio::time::Instant;
-
 use super::Broker;
 use super::connection::{Connection, part};
 use super::hub::Phase;
@@ -15,7 +13,6 @@ use super::layout::Head;
 use super::lifecycle::Entrant;
 use super::link::{ALIASES, Link};
 use super::listen::Stream;
-use super::patience::Patience;
 use super::peer::Peer;
 use super::rules::Rules;
 use super::session::Will;
@@ -106,14 +103,14 @@ impl Broker {
                 } else if hub.belongs_to_another(&entrant.head) {
                     Refusal(Code::ClientIdentifierNotValid, "another user's session has this client id".into())
                 } else {
-                    let (limits, evicted) = (&self.0.settings.limits, link.evicted.clone());
+                    let (limits, eviction) = (&self.0.settings.limits, link.eviction());
                     let (key, session) = hub.connect(entrant, link, welcome);
                     log::debug!("The MQTT client {:?} connected from {}", session.head.client_id, caller.address);
                     let peer = Peer::new(key, session, version, limits);
                     reader.largest = largest_packet(limits);
-                    let parts =
-                        (peer, Intake::new(reader, self.0.parked.clone()), Patience::new(keep_alive, Instant::now()));
-                    return Some(Connection::new(self.clone(), caller.stream, parts, session.ledger.clone(), evicted));
+                    let intake = Intake::new(reader, self.0.parked.clone());
+                    let (broker, ledger) = (self.clone(), session.ledger.clone());
+                    return Some(Connection::new(broker, caller.stream, peer, intake, keep_alive, ledger, eviction));
                 }
             }
             Err(refusal) => refusal,

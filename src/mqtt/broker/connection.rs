@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -16,12 +16,12 @@ use super::intake::Intake;
 use super::kept::Parcel;
 use super::layout;
 use super::ledger::{Entries, Ledger};
-use super::link::Link;
+use super::link::{Eviction, Link};
 use super::listen::Stream;
 use super::output::Output;
 use super::patience::Patience;
 use super::peer::{End, Peer};
-use crate::mqtt::packet::{Fault, Reason, v5};
+use crate::mqtt::packet::{Fault, Reason};
 use crate::store;
 
 /// A client that has this many replies unread is not read from either.
@@ -40,12 +40,13 @@ pub struct Connection {
     intake: Intake,
     patience: Patience,
     ledger: Arc<Ledger>,
-    evicted: Arc<OnceLock<Fault>>,
+    eviction: Eviction,
     writing: Output,
     loading: Option<BoxFuture<'static, Backlog>>,
     has_loaded: bool,
     /// Whether messages are in flight to the client.
     awaits_answers: bool,
+    has_left: bool,
     read_ended: bool,
     write_failed: bool,
     /// Bytes not yet added to the statistics.
@@ -57,22 +58,25 @@ impl Connection {
     pub fn new(
         broker: Broker,
         stream: Stream,
-        (peer, intake, patience): (Peer, Intake, Patience),
+        peer: Peer,
+        intake: Intake,
+        keep_alive: u16,
         ledger: Arc<Ledger>,
-        evicted: Arc<OnceLock<Fault>>,
+        eviction: Eviction,
     ) -> Self {
         Self {
             broker,
             stream,
             peer,
             intake,
-            patience,
+            patience: Patience::new(keep_alive, Instant::now()),
             ledger,
-            evicted,
+            eviction,
             writing: Output::default(),
             loading: None,
             has_loaded: false,
             awaits_answers: false,
+            has_left: false,
             read_ended: false,
             write_failed: false,
             received: 0,
@@ -97,8 +101,9 @@ impl Connection {
 
         let broker = self.broker.clone();
         let mut hub = broker.lock();
-        if let Some(fault) = self.evicted.get() {
-            return Err(End::Evicted(fault.clone()));
+        if let Ok((link, fault)) = self.eviction.try_recv() {
+            self.has_left = true;
+            return Err(End::Evicted(link, fault));
         }
         let mut entries = Entries::new(&self.ledger);
         let handled = self.intake.process(look_ahead, |frame| self.peer.handle(frame, &mut hub, &mut entries));
@@ -221,41 +226,41 @@ impl Connection {
     }
 
     async fn finish(&mut self, end: End) {
-        let mut link = self.leave().unwrap_or_else(|| {
-            let unknown = (std::net::Ipv4Addr::UNSPECIFIED, 0).into();
-            Link::new(unknown, self.peer.version, &v5::Connect::default())
-        });
-        match &end {
-            End::Fault(fault) | End::Evicted(fault) => {
-                let routine = matches!(fault.reason, Reason::ServerShuttingDown | Reason::SessionTakenOver);
-                let level = if routine { log::Level::Debug } else { log::Level::Warn };
-                log::log!(level, "Disconnected the MQTT client {:?}: {fault}", self.peer.client_id);
-                link.dismiss(fault);
-            }
-            End::Left | End::Lost => log::debug!("The MQTT client {:?} has gone", self.peer.client_id),
+        let (link, fault) = match end {
+            End::Evicted(link, fault) => (Some(link), Some(fault)),
+            End::Fault(fault) => (self.leave(), Some(fault)),
+            End::Left | End::Lost => (self.leave(), None),
+        };
+        let Some(mut link) = link else { return };
+        if let Some(fault) = &fault {
+            let routine = matches!(fault.reason, Reason::ServerShuttingDown | Reason::SessionTakenOver);
+            let level = if routine { log::Level::Debug } else { log::Level::Warn };
+            log::log!(level, "Disconnected the MQTT client {:?} at {}: {fault}", self.peer.client_id, link.address);
+            link.dismiss(fault);
+        } else {
+            log::debug!("The MQTT client {:?} has gone", self.peer.client_id);
         }
         let unsent = self.writing.len() + link.output.len();
         if !self.write_failed {
-            let linger = !matches!(end, End::Left | End::Lost);
-            part(&mut self.stream, [&mut self.writing, &mut link.output], linger).await;
+            part(&mut self.stream, [&mut self.writing, &mut link.output], fault.is_some()).await;
         }
         let stats = &mut self.broker.lock().members.turn.stats;
         stats.bytes_sent += self.sent + (unsent - self.writing.len() - link.output.len()) as u64;
         stats.dropped += self.writing.unconfirmed + link.output.unconfirmed;
     }
 
-    fn leave(&self) -> Option<Link> {
+    /// Gives the session up, unless another connection has just taken it.
+    fn leave(&mut self) -> Option<Box<Link>> {
         let mut hub = self.broker.lock();
-        let link = if self.evicted.get().is_none() { hub.disconnect(self.peer.key) } else { None };
-        self.evicted.get_or_init(|| Fault::new(Reason::NormalDisconnection, "the connection has ended"));
-        link
+        self.has_left = true;
+        self.eviction.try_recv().ok().map(|(link, _)| link).or_else(|| hub.disconnect(self.peer.key).map(Box::new))
     }
 }
 
 /// Even a task that panics gives its session up.
 impl Drop for Connection {
     fn drop(&mut self) {
-        if self.evicted.get().is_none() {
+        if !self.has_left {
             self.leave();
         }
     }

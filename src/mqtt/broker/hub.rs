@@ -1,6 +1,6 @@
 //! All of the broker's state, behind its one lock.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use super::clock::Moment;
 use super::local::Module;
 use super::retained::Retained;
 use super::session::Session;
-use super::tree::Tree;
+use super::tree::{Member, Tree};
 use super::turn::{DiskWatch, Turn};
 use crate::mqtt::Filter;
 use crate::store::Queue;
@@ -53,6 +53,8 @@ pub struct Members {
     pub modules: HashMap<u64, Module>,
     /// The modules with arrivals in this turn.
     pub staged: Vec<u64>,
+    /// The bytes of wills and notifications that each was given while it was full.
+    pub overdrawn: BTreeMap<Member, usize>,
     pub turn: Turn,
 }
 
@@ -69,7 +71,13 @@ impl Hub {
             timers_changed: Arc::default(),
             module_filters,
             last_key: 0,
-            members: Members { sessions: HashMap::default(), modules: HashMap::default(), staged: Vec::new(), turn },
+            members: Members {
+                sessions: HashMap::default(),
+                modules: HashMap::default(),
+                staged: Vec::new(),
+                overdrawn: BTreeMap::new(),
+                turn,
+            },
         }
     }
 

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::kept::OVERHEAD;
 use super::turn::Wait;
 use crate::message::{Claim, Delivery, Message, Outcome, Settle};
 
@@ -30,7 +31,7 @@ pub struct Slot {
 
 impl Slot {
     pub fn new(message: Message, size: usize, claim: Claim, promised: bool) -> Self {
-        Self { message: Some(message), size: size + 256, claim, promised }
+        Self { message: Some(message), size: size + OVERHEAD, claim, promised }
     }
 
     fn finish(&mut self) -> (Option<Message>, Claim) {

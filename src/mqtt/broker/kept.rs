@@ -16,7 +16,7 @@ const RETAIN: u8 = 4;
 const FROM_NOTIFICATION: u8 = 8;
 const EXPIRES: u8 = 16;
 /// Roughly what a kept message costs in memory beyond its own bytes.
-const OVERHEAD: usize = 160;
+pub const OVERHEAD: usize = 160;
 
 /// What a message carries from one flow through the broker to another, so that loops end.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -49,7 +49,7 @@ impl Hub {
     pub fn connect(&mut self, entrant: Entrant, mut link: Link, mut welcome: v5::ConnectAck) -> (u64, &Session) {
         let Entrant { head, rules, clean_start, will } = entrant;
         if let Some(&key) = self.by_client_id.get(&head.client_id) {
-            self.evict(key, &Fault::new(Reason::SessionTakenOver, "another connection has this client id"));
+            self.evict(key, Fault::new(Reason::SessionTakenOver, "another connection has this client id"));
             self.attend(key);
             if clean_start {
                 self.end(key);
@@ -96,11 +96,10 @@ impl Hub {
     }
 
     /// Ends a session's connection from outside.
-    pub fn evict(&mut self, key: u64, fault: &Fault) {
+    pub fn evict(&mut self, key: u64, fault: Fault) {
         if let Some(mut link) = self.disconnect(key) {
-            link.evicted.get_or_init(|| fault.clone());
-            self.members.turn.stats.dropped += link.output.unconfirmed;
             self.members.turn.wakers.extend(link.waker.take());
+            link.evict(fault);
         }
     }
 
@@ -111,6 +110,7 @@ impl Hub {
             self.timers.remove(&(due, key));
         }
         self.by_client_id.remove(&session.head.client_id);
+        self.members.overdrawn.remove(&Member::Session(key));
         session.subscriptions.keys().for_each(|filter| self.tree.remove(filter, Member::Session(key)));
         if let Some(queue) = session.queue {
             self.members.turn.stats.dropped += queue.state().len;

@@ -2,12 +2,12 @@
 
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::task::Waker;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 
 use super::output::Output;
 use crate::mqtt::packet::{Ack, Fault, Header, LARGEST, Packet, Version, v5};
@@ -20,6 +20,9 @@ const WINDOW: usize = 16_384;
 /// The lengths of topic that get an alias of ours. A shorter one saves nothing, and a longer one costs memory.
 const ALIASED: RangeInclusive<usize> = 4..=256;
 
+/// Gives a connection its link back, with the reason, when its session is taken from it.
+pub type Eviction = oneshot::Receiver<(Box<Link>, Fault)>;
+
 pub struct Link {
     pub address: SocketAddr,
     version: Version,
@@ -30,8 +33,7 @@ pub struct Link {
     pub output: Output,
     /// Taken by whoever gives the connection something to do.
     pub waker: Option<Waker>,
-    /// Set when the session is taken from the connection.
-    pub evicted: Arc<OnceLock<Fault>>,
+    evict: Option<oneshot::Sender<(Box<Link>, Fault)>>,
     /// What publishers wait on, while this client holds them up.
     pub pressed: Option<Arc<Notify>>,
     /// The last turn whose commit the output waits for.
@@ -49,9 +51,21 @@ impl Link {
             aliases: HashMap::default(),
             output: Output::default(),
             waker: None,
-            evicted: Arc::default(),
+            evict: None,
             pressed: None,
             gated: 0,
+        }
+    }
+
+    pub fn eviction(&mut self) -> Eviction {
+        let (evict, eviction) = oneshot::channel();
+        self.evict = Some(evict);
+        eviction
+    }
+
+    pub fn evict(mut self, fault: Fault) {
+        if let Some(evict) = self.evict.take() {
+            drop(evict.send((Box::new(self), fault)));
         }
     }
 

@@ -111,6 +111,7 @@ impl Broker {
         let hub = &mut *self.lock();
         let mut old: Vec<_> = hub.members.modules.extract_if(|_, module| module.id.flow == *flow).collect();
         for (key, module) in &old {
+            hub.members.overdrawn.remove(&Member::Module(*key));
             module.subscription.filters.iter().for_each(|filter| hub.tree.remove(filter, Member::Module(*key)));
         }
         for (key, subscription, queue) in modules {

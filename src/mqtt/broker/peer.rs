@@ -9,7 +9,7 @@ use super::hub::{Hub, Phase};
 use super::kept::Lineage;
 use super::layout::Part;
 use super::ledger::Entries;
-use super::link::ALIASES;
+use super::link::{ALIASES, Link};
 use super::post::{Author, Post};
 use super::routing::Held;
 use super::rules::Rules;
@@ -20,14 +20,13 @@ use crate::mqtt::{Publish, Qos, topic};
 use crate::settings::Limits;
 
 /// Why a connection ends.
-#[derive(Debug)]
 pub enum End {
     /// The client sent DISCONNECT.
     Left,
     Lost,
     Fault(Fault),
     /// The session is no longer this connection's.
-    Evicted(Fault),
+    Evicted(Box<Link>, Fault),
 }
 
 impl From<Fault> for End {
@@ -111,7 +110,10 @@ impl Peer {
         match packet {
             v5::Packet::PingRequest => session.link.iter_mut().for_each(|link| link.reply(v5::Packet::PingResponse)),
             v5::Packet::Subscribe(request) => return Ok(hub.subscribe(self.key, request)?),
-            v5::Packet::Unsubscribe(request) => hub.unsubscribe(self.key, request),
+            v5::Packet::Unsubscribe(request) => {
+                self.unread_replies += request.topic_filters.len();
+                hub.unsubscribe(self.key, request);
+            }
             v5::Packet::Disconnect(notice) => {
                 let expiry = notice.session_expiry_interval_secs.unwrap_or(session.head.expiry);
                 if session.head.expiry == 0 && expiry != 0 {

@@ -10,16 +10,12 @@ use super::turn::Turn;
 use crate::message::Claim;
 use crate::mqtt::Publish;
 
-/// Who publishes, which decides what happens where there is no room.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Author {
-    /// Waits.
+    /// By the key of its session, as is a will.
     Client(u64),
-    /// Waits.
     Flow,
-    /// Goes in all the same: there is one per connection, and nobody to push back on.
     Will(u64),
-    /// Skips the subscribers that are full.
     Notifier,
 }
 

@@ -50,7 +50,7 @@ impl Broker {
         Ok(Publisher { broker: self.clone(), order: Default::default() })
     }
 
-    /// Publishes for the notifier, under `$crosser/`, at QoS 1. It never waits: a subscriber that is
+    /// Publishes for the notifier, under `$crosser/`, at QoS 1. It never waits: a subscriber that stays
     /// full misses the message. What is retained stays in memory, and an empty payload clears it.
     pub fn notify(&self, topic: &str, payload: &[u8], retain: bool) {
         debug_assert!(topic::is_reserved(topic) && topic::check_name(topic).is_ok());

@@ -1,7 +1,8 @@
 //! Taking a message to its subscribers.
 //!
 //! A message goes to all of them or to none. If one has no room, the publisher keeps the message
-//! and waits, so that nothing is held beyond a limit.
+//! and waits, so that nothing is held beyond a limit. Wills and notifications have nobody to keep
+//! them, so they may overdraw a subscriber a little, and then skip it.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -10,12 +11,15 @@ use futures_util::future::select_all;
 
 use super::hub::{Hub, Members};
 use super::journal::Change;
-use super::kept::Terms;
+use super::kept::{OVERHEAD, Terms};
 use super::layout;
 use super::post::{Author, Post};
 use super::retained::MOST_RETAINED;
 use super::tree::{Group, Member, Target};
 use super::turn::Wait;
+
+/// Enough for the wills of all connections at once.
+const OVERDRAFT: usize = 4 << 20;
 
 /// Why a message was not routed.
 pub enum Held {
@@ -50,10 +54,10 @@ impl Hub {
         }
         chosen.iter().for_each(|(group, place)| group.turn.store(place + 1, Relaxed));
         for target in route.targets.iter().chain(chosen.iter().map(|(group, place)| &group.targets[*place])) {
-            if post.author == Author::Notifier && members.wait(target, post).is_some() {
-                members.turn.stats.dropped += 1;
-            } else {
+            if waits || members.overdraw(target, post) {
                 members.deliver(target, post);
+            } else {
+                members.turn.stats.dropped += 1;
             }
         }
         members.turn.stats.messages_received += 1;
@@ -82,6 +86,9 @@ impl Hub {
     }
 
     fn retain(&mut self, post: &mut Post) {
+        if matches!(post.author, Author::Will(_)) && self.retained.is_full() && self.retained.grows_with(post.publish) {
+            return;
+        }
         let turn = &mut self.members.turn;
         let message = post.kept(turn.now).clone();
         self.retained.set(&message);
@@ -105,6 +112,17 @@ impl Members {
             Member::Session(key) => self.sessions.get_mut(&key)?.wait(qos, &mut self.turn),
             Member::Module(key) => self.modules.get_mut(&key)?.wait(qos, &self.turn),
         }
+    }
+
+    /// Says whether a message that cannot wait may go in.
+    fn overdraw(&mut self, target: &Target, post: &Post) -> bool {
+        if self.wait(target, post).is_none() {
+            self.overdrawn.remove(&target.member);
+            return true;
+        }
+        let overdrawn = self.overdrawn.entry(target.member).or_default();
+        *overdrawn = overdrawn.saturating_add(post.publish.size() + OVERHEAD);
+        *overdrawn <= OVERDRAFT
     }
 
     #[inline]

@@ -86,7 +86,7 @@ impl Broker {
         {
             let mut hub = self.lock();
             let Some(&key) = hub.by_client_id.get(client_id) else { return Ok(false) };
-            hub.evict(key, &Fault::new(Reason::AdministrativeAction, "an operator deleted its session"));
+            hub.evict(key, Fault::new(Reason::AdministrativeAction, "an operator deleted its session"));
             hub.end(key);
         }
         self.0.store.flush().await.map(|()| true)
