@@ -27,6 +27,7 @@ use parking_lot::Mutex;
 
 pub use body::largest_body;
 pub use codes::Code;
+pub use paging::LARGEST_PAGE;
 pub use routes::node::{Addresses, NodeView};
 pub use tokens::{TokenError, stored_token};
 

@@ -11,13 +11,13 @@ use super::route::Result;
 use crate::runtime::{Page, Paging};
 
 const USUAL: usize = 100;
-const MOST: usize = 10_000;
+pub const LARGEST_PAGE: usize = 10_000;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PageQuery {
     /// The most items in the page. By default, 100.
-    #[schemars(range(min = 1, max = MOST))]
+    #[schemars(range(min = 1, max = LARGEST_PAGE))]
     pub limit: Option<usize>,
     /// The `next` of the page before.
     pub cursor: Option<String>,
@@ -26,8 +26,8 @@ pub struct PageQuery {
 impl PageQuery {
     pub fn limit(&self) -> Result<usize> {
         match self.limit.unwrap_or(USUAL) {
-            limit @ 1..=MOST => Ok(limit),
-            _ => Err(Code::BadQuery.because(format!("limit: give 1 to {MOST}, and follow next for the rest"))),
+            limit @ 1..=LARGEST_PAGE => Ok(limit),
+            _ => Err(Code::BadQuery.because(format!("limit: give 1 to {LARGEST_PAGE}, and follow next for the rest"))),
         }
     }
 

@@ -10,12 +10,12 @@ use url::Url;
 
 use super::error::Refusal;
 use super::{Error, Result, output};
+use crate::api::LARGEST_PAGE;
 use crate::runtime::Page;
 use crate::settings::Secret;
 
 /// Only reads have a deadline. A change may wait for a module to start, or for millions of deletes.
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
-const LARGEST_PAGE: usize = 10_000;
 
 pub struct Client {
     pub http: reqwest::Client,

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::client::Client;
 use super::letters::Scope;
 use super::{Error, Result, output};
+use crate::api::LARGEST_PAGE;
 use crate::logs::LogEntry;
 use crate::runtime::Page;
 use crate::settings::LogLevel;
@@ -24,7 +25,7 @@ pub struct Logs {
     #[arg(long)]
     level: Option<LogLevel>,
     /// How many of the latest lines to print
-    #[arg(long, short = 'n', default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    #[arg(long, short = 'n', default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=LARGEST_PAGE as i64))]
     limit: u16,
     /// Go on printing lines as they come. With --json, each is an object on a line
     #[arg(long, short)]

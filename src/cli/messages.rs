@@ -10,6 +10,7 @@ use super::client::{Client, Tally};
 use super::layout::{self, table};
 use super::modules::Named;
 use super::output::{self, counted};
+use crate::api::LARGEST_PAGE;
 use crate::message::Timestamp;
 use crate::runtime::Page;
 
@@ -65,7 +66,7 @@ fn place(text: &str) -> std::result::Result<String, &'static str> {
 #[derive(Args, Serialize)]
 pub struct PageOptions {
     /// The most to list
-    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=LARGEST_PAGE as i64))]
     limit: u16,
     /// Go on where an earlier list ended
     #[arg(long)]

@@ -6,4 +6,6 @@ mod broker_pressure;
 mod broker_security;
 mod broker_sessions;
 mod broker_v5;
+mod api;
+mod commands;
 pub mod harness;

@@ -10,7 +10,7 @@ use super::flows::AtFlow;
 use super::messages::Deleted;
 use crate::api::Code;
 use crate::api::body::{Json, LineStream, Lines, json_lines, parse_object};
-use crate::api::paging::PageQuery;
+use crate::api::paging::{LARGEST_PAGE, PageQuery};
 use crate::api::route::{Call, Nothing, Result};
 use crate::message::{Data, FlowId, Format, ModuleKey, Value};
 use crate::runtime::{LetterLine, LetterView, Page, Paging, Selection};
@@ -32,6 +32,7 @@ pub struct ListQuery {
     /// Only this module's letters.
     module: Option<ModuleKey>,
     /// The most items in the page. By default, 100.
+    #[schemars(range(min = 1, max = LARGEST_PAGE))]
     limit: Option<usize>,
     /// The `next` of the page before.
     cursor: Option<String>,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::api::body::Json;
-use crate::api::paging::PageQuery;
+use crate::api::paging::{LARGEST_PAGE, PageQuery};
 use crate::api::route::{Call, Nothing, Result};
 use crate::api::{Api, Code};
 use crate::event::Status;
@@ -126,6 +126,7 @@ pub struct LogQuery {
     /// This level and the more serious ones.
     level: Option<LogLevel>,
     /// The most lines in the page. By default, 100.
+    #[schemars(range(min = 1, max = LARGEST_PAGE))]
     limit: Option<usize>,
     /// The `next` of an earlier page, which is never null. With none, the page ends at the latest line.
     #[serde(alias = "after")]

@@ -59,6 +59,8 @@ impl Import {
 fn open(path: &Path) -> Result<Box<dyn BufRead>> {
     if path == "-" {
         return Ok(Box::new(io::stdin().lock()));
+    } else if path.is_dir() {
+        return Err(Error::Usage(format!("name the files in the folder: {}", path.join("*.ndjson").display())));
     }
     let file = File::open(path).map_err(Error::cannot(format_args!("read {}", path.display())))?;
     Ok(Box::new(BufReader::new(file)))
