@@ -4,15 +4,23 @@
 //! Against a row per record, this makes a fraction of the B-tree calls and writes half the pages.
 //!
 //! The key is the queue's id, the block's last sequence number and its count of records, all
-//! big-endian, so a block can be found and accounted for even when its contents are damaged.
+//! big-endian, so a block can be found and accounted for even when its contents are damaged. A block
+//! starts with a copy of its key and its length (4), so it can be salvaged without the page that led to it.
 //! A record is a checksum (4 bytes), its length (4), how far it lies before the last (1), and its body.
 
 use std::ops::Range;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-/// A 4 KiB page less LMDB's header. Longer rows need runs of free pages, which get slow to find.
-const BLOCK_BYTES: usize = 4080;
+use super::{Result, StoreError};
+
+const KEY: usize = 17;
+/// What comes before a block's first record.
+pub(super) const PREFACE: usize = KEY + 4;
+/// The part of a key that stays the same while records leave the block.
+pub(super) const PLACE: usize = 16;
+/// A 4 KiB page less LMDB's header and the preface. Longer rows need runs of free pages, which get slow to find.
+const BLOCK_BYTES: usize = 4080 - PREFACE;
 const BLOCK_RECORDS: usize = u8::MAX as usize;
 const HEADER: usize = 9;
 
@@ -67,12 +75,12 @@ pub(super) struct BlockKey {
 
 impl BlockKey {
     /// Sorts just before the block that holds `seq`.
-    pub fn seek(queue: u64, seq: u64) -> [u8; 17] {
+    pub fn seek(queue: u64, seq: u64) -> [u8; KEY] {
         Self { queue, last: seq, count: 0 }.to_bytes()
     }
 
-    pub fn to_bytes(self) -> [u8; 17] {
-        let mut key = [self.count; 17];
+    pub fn to_bytes(self) -> [u8; KEY] {
+        let mut key = [self.count; KEY];
         key[..8].copy_from_slice(&self.queue.to_be_bytes());
         key[8..16].copy_from_slice(&self.last.to_be_bytes());
         key
@@ -84,8 +92,28 @@ impl BlockKey {
         Some(Self { queue: u64::from_be_bytes(*queue), last: u64::from_be_bytes(*last), count })
     }
 
+    /// The key of a row. If the preface disagrees, the damage may reach into LMDB's own pages.
+    pub fn of(key: &[u8], block: &[u8]) -> Result<Self> {
+        let agrees = block.strip_prefix(key).is_some_and(|rest| rest.starts_with(&(block.len() as u32).to_le_bytes()));
+        let key = Self::from_bytes(key).filter(|_| agrees);
+        key.ok_or_else(|| StoreError::Damaged("a block of messages does not match its key".into()))
+    }
+
+    /// A block of whatever is intact in `block`, by `key` or by the copy of it: its key, its bytes,
+    /// and how many records it was written with.
+    pub fn mend(key: Option<&[u8]>, block: &[u8]) -> Option<(Self, Vec<u8>, u8)> {
+        let keys = [key, block.get(..KEY)].into_iter().flatten().filter_map(Self::from_bytes);
+        let found = keys.map(|key| (key, key.intact(block).take(BLOCK_RECORDS).collect::<Vec<_>>()));
+        let (key, mut records) = found.filter(|(_, records)| !records.is_empty()).max_by_key(|(_, it)| it.len())?;
+        records.dedup_by(|(next, _), (seq, _)| next <= seq);
+        let (mended, mut bytes) = (Self { count: records.len() as u8, ..key }, Vec::new());
+        mended.pack(&mut bytes, records);
+        Some((mended, bytes, key.count))
+    }
+
     /// The records of this block whose checksums hold, with their sequence numbers.
-    pub fn intact(self, mut block: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
+    pub fn intact(self, block: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
+        let mut block = block.get(PREFACE..).unwrap_or_default();
         std::iter::from_fn(move || {
             while !block.is_empty() {
                 if let Some((seq, body)) = self.first_record(block) {
@@ -93,7 +121,7 @@ impl BlockKey {
                     return Some((seq, body));
                 }
                 // The length may be what is damaged, so look for the next record at every byte.
-                block = if self.count > 1 { &block[1..] } else { &[] };
+                block = if block.len() <= BLOCK_BYTES && self.count > 1 { &block[1..] } else { &[] };
             }
             None
         })
@@ -104,20 +132,27 @@ impl BlockKey {
         let (length, rest) = rest.split_first_chunk()?;
         let (before, rest) = rest.split_first()?;
         let (seq, body) = (self.last.checked_sub((*before).into())?, rest.get(..u32::from_le_bytes(*length) as usize)?);
-        (*sum == checksum(seq, body)).then_some((seq, body))
+        (*sum == self.checksum(seq, body)).then_some((seq, body))
     }
 
-    /// Adds the record `seq` to this key's block.
-    pub fn write(self, block: &mut Vec<u8>, seq: u64, body: &[u8]) {
-        block.extend_from_slice(&checksum(seq, body));
-        block.extend_from_slice(&(body.len() as u32).to_le_bytes());
-        block.push((self.last - seq) as u8);
-        block.extend_from_slice(body);
+    /// Makes `block` this key's block of `records`.
+    pub fn pack<'a>(self, block: &mut Vec<u8>, records: impl IntoIterator<Item = (u64, &'a [u8])>) {
+        block.clear();
+        block.extend_from_slice(&self.to_bytes());
+        block.resize(PREFACE, 0);
+        for (seq, body) in records {
+            block.extend_from_slice(&self.checksum(seq, body));
+            block.extend_from_slice(&(body.len() as u32).to_le_bytes());
+            block.push((self.last - seq) as u8);
+            block.extend_from_slice(body);
+        }
+        let length = block.len() as u32;
+        block[KEY..PREFACE].copy_from_slice(&length.to_le_bytes());
     }
-}
 
-fn checksum(seq: u64, body: &[u8]) -> [u8; 4] {
-    (xxh3_64_with_seed(body, seq) as u32).to_le_bytes()
+    fn checksum(self, seq: u64, body: &[u8]) -> [u8; 4] {
+        (xxh3_64_with_seed(body, seq ^ self.queue.reverse_bits()) as u32).to_le_bytes()
+    }
 }
 
 /// How many of these bodies go into the next block: at least one.

@@ -15,8 +15,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
+use super::folder::{self, ARCHIVE, DAMAGED, DATA};
 use super::room::{Growth, Room, Space};
-use super::{ARCHIVE, DAMAGED, Queue, Store};
+use super::{Queue, Result, Store};
 
 /// How long a measurement of the volume and the folder counts as current.
 const FRESH: Duration = Duration::from_millis(250);
@@ -114,6 +115,8 @@ impl Readings {
                 "The disk has no more room for {names}{more}, so sources are pushed back: drain or delete \
                  messages, dead letters or archives, or {remedy}"
             ))
+        } else if !self.space.room().passable {
+            Condition::Full("The volume is full, so sources are pushed back: free some space on it".into())
         } else if self.damaged > 0 {
             Condition::Damaged(format!(
                 "Damaged data was set aside: look at the files in {DAMAGED}/ in the data folder, then remove them"
@@ -171,6 +174,15 @@ impl Gauge {
         }
     }
 
+    pub fn live(&self) -> u64 {
+        self.readings.lock().space.live
+    }
+
+    /// Makes the next measurement look at the whole disk.
+    pub fn expire(&self) {
+        self.readings.lock().surveyed = None;
+    }
+
     /// Records why the disk refuses writes, or that it takes them.
     pub fn set_failure(&self, failure: Option<String>) {
         self.update(|readings| readings.failure = failure);
@@ -222,6 +234,13 @@ impl Store {
         }
     }
 
+    pub(super) fn measure_afresh(&self) -> Result<()> {
+        let live = self.read(|view| view.database.live_bytes(view.lmdb))?;
+        self.0.gauge.expire();
+        self.measure(Some(live));
+        Ok(())
+    }
+
     /// Records the store's pages after a commit, and looks at the rest of the disk if that is due.
     pub(super) fn measure(&self, live: Option<u64>) {
         let gauge = &self.0.gauge;
@@ -229,10 +248,8 @@ impl Store {
         let survey = stale.then(|| Survey::of(self.folder()));
         gauge.update(|readings| {
             readings.space.live = live.unwrap_or(readings.space.live);
-            if let Some(Survey { file_size, files, damaged, volume }) = survey {
+            if let Some(Survey { file_size, files, damaged, volume: (size, free) }) = survey {
                 (readings.file_size, readings.space.files, readings.damaged) = (file_size, files, damaged);
-                // A volume that cannot be measured is limited by its refusals alone.
-                let (size, free) = volume.unwrap_or((0, u64::MAX));
                 (readings.space.volume, readings.space.capacity) = (size, free.saturating_add(file_size));
                 readings.surveyed = Some(Instant::now());
             }
@@ -245,22 +262,17 @@ struct Survey {
     files: u64,
     damaged: u64,
     /// Its size and its free space.
-    volume: Option<(u64, u64)>,
+    volume: (u64, u64),
 }
 
 impl Survey {
     fn of(folder: &Path) -> Self {
-        let sizes = |name: &str| {
-            let entries = fs::read_dir(folder.join(name)).into_iter().flatten().flatten();
-            entries.filter_map(|entry| entry.metadata().ok()).filter(fs::Metadata::is_file).map(|file| file.len())
-        };
-        // Some file systems have no blocks to count and report zero.
-        let volume = rustix::fs::statvfs(folder).ok().filter(|it| it.f_blocks > 0);
+        let sizes = |name: &str| folder::files(&folder.join(name)).map(|(_, size)| size);
         Self {
-            file_size: fs::metadata(folder.join("store/data.mdb")).map_or(0, |file| file.len()),
+            file_size: fs::metadata(folder.join(DATA)).map_or(0, |file| file.len()),
             files: ["", ARCHIVE, DAMAGED, "logs"].into_iter().flat_map(sizes).sum(),
             damaged: sizes(DAMAGED).count() as u64,
-            volume: volume.map(|it| (it.f_blocks * it.f_frsize, it.f_bavail * it.f_frsize)),
+            volume: folder::volume(folder),
         }
     }
 }

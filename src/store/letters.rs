@@ -99,15 +99,10 @@ impl Txn<'_> {
         let Some(size) = self.database.table(Table::Letters).get(&self.lmdb, &key)?.map(<[u8]>::len) else {
             return Ok(false);
         };
-        self.uncount_letter(&key, size);
+        let state = self.state_mut(queue);
+        state.letters = state.letters.saturating_sub(1);
+        // The size of a damaged letter may be wrong too.
+        state.letter_bytes = if state.letters == 0 { 0 } else { state.letter_bytes.saturating_sub(size as u64) };
         self.delete(Table::Letters, &key)
-    }
-
-    pub(super) fn uncount_letter(&mut self, key: &[u8], size: usize) {
-        if let Some(queue) = key.first_chunk().and_then(|id| self.store.queue_by_id(u64::from_be_bytes(*id))) {
-            let state = self.state_mut(&queue);
-            state.letters = state.letters.saturating_sub(1);
-            state.letter_bytes = state.letter_bytes.saturating_sub(size as u64);
-        }
     }
 }

@@ -1,6 +1,6 @@
 //! Handles on persistent queues, and the register of their names.
 
-use std::ops::ControlFlow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -9,8 +9,26 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
-use super::writer::Work;
-use super::{Counts, Fate, Queues, Result, Store, Table, Txn};
+use super::database::{Span, Tree};
+use super::work::Work;
+use super::{Counts, Fate, Queues, Result, Store, StoreError, Table, Txn, table};
+
+/// In [`Table::Node`]: a second copy of each queue's name, without which its records would belong to nobody.
+pub(super) const NAME_PREFIX: &[u8] = b"queueName";
+/// In [`Table::Node`]. Ids are never used twice, so old pages cannot pass for a later queue's.
+pub(super) const LAST_ID_KEY: &[u8] = b"lastQueue";
+
+pub(super) fn name_key(id: u64) -> Vec<u8> {
+    [NAME_PREFIX, &id.to_be_bytes()].concat()
+}
+
+/// All that is stored for a queue.
+pub(super) fn spans(id: u64) -> impl Iterator<Item = Span> {
+    let trees = [Table::Letters, Table::State, Table::Queues].map(Tree::Table).into_iter().chain([Tree::Blocks]);
+    trees
+        .map(move |tree| Span::prefix(tree, &id.to_be_bytes()))
+        .chain([Span::key(Tree::Table(Table::Node), &name_key(id))])
+}
 
 /// A queue of records with rising sequence numbers, and the dead letters and state that go with it.
 #[derive(Clone)]
@@ -27,13 +45,24 @@ pub(super) struct Shared {
 }
 
 /// What [`Table::Queues`] holds for a queue, as JSON.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Row {
     pub name: Arc<str>,
     pub state: QueueState,
+    /// Blocks that end before this record are finished, which a salvage needs to know.
+    pub oldest: u64,
+    /// Whether the name is on disk.
+    #[serde(skip)]
+    pub named: bool,
     /// Work that arrives for a deleted queue must not bring it back.
     #[serde(skip)]
     pub deleted: bool,
+}
+
+impl Row {
+    pub fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("a row has a JSON form")
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -155,7 +184,7 @@ impl Store {
         let mut queues = self.0.queues.lock();
         queues.by_name.get(name).cloned().unwrap_or_else(|| {
             let id = queues.last_id + 1;
-            queues.add(id, Row { name: name.into(), state: QueueState::default(), deleted: false }, &self.0.work)
+            queues.add(id, Row { name: name.into(), ..Row::default() }, &self.0.work)
         })
     }
 
@@ -170,30 +199,50 @@ impl Store {
         self.0.queues.lock().by_id.get(&id).cloned()
     }
 
+    pub(super) fn stored_rows(&self) -> BTreeMap<u64, Row> {
+        let queues = self.0.queues.lock();
+        let rows = queues.by_id.iter().map(|(id, queue)| (*id, queue.0.row.lock().clone()));
+        rows.filter(|(_, row)| row.named).collect()
+    }
+
+    /// Shows the queues as the file has them.
     pub(super) fn load_queues(&self) -> Result<()> {
-        self.read(|view| {
-            view.scan(Table::Queues, &[], |key, value| {
-                if let (Ok(id), Ok(row)) = (key.try_into(), serde_json::from_slice(value)) {
-                    self.0.queues.lock().add(u64::from_be_bytes(id), row, &self.0.work);
-                }
-                ControlFlow::Continue(())
-            })
-        })
+        let damaged = || StoreError::Damaged("the counters of a queue fail their checksum".into());
+        let database = self.database()?;
+        let lmdb = database.env.read_txn()?;
+        let last_id = database.table(Table::Node).get(&lmdb, LAST_ID_KEY)?.map(|row| {
+            let id = table::verified(Table::Node, LAST_ID_KEY, row).and_then(|id| id.try_into().ok());
+            id.map(u64::from_le_bytes).ok_or_else(damaged)
+        });
+        let mut queues = self.0.queues.lock();
+        queues.last_id = queues.last_id.max(last_id.transpose()?.unwrap_or(0));
+        for row in database.table(Table::Queues).iter(&lmdb)? {
+            let (key, row) = row?;
+            let row = table::verified(Table::Queues, key, row).and_then(|row| serde_json::from_slice(row).ok());
+            let (id, row) = key.try_into().ok().map(u64::from_be_bytes).zip(row).ok_or_else(damaged)?;
+            let row = Row { named: true, ..row };
+            if let Some(queue) = queues.by_id.get(&id).cloned() {
+                queues.publish(&queue, row);
+                queue.0.changed.notify_waiters();
+            } else {
+                queues.add(id, row, &self.0.work);
+            }
+        }
+        Ok(())
     }
 }
 
 impl Txn<'_> {
     /// Gives a queue, with all that it holds, a name that no other queue has.
     pub fn rename_queue(&mut self, queue: &Queue, name: &str) {
-        self.row(queue).name = name.into();
+        let row = self.row(queue);
+        (row.name, row.named) = (name.into(), false);
     }
 
     /// Deletes a queue with its records, dead letters and state.
     pub fn delete_queue(&mut self, queue: &Queue) -> Result<()> {
-        let prefix = queue.id().to_be_bytes();
-        self.delete_rows(self.database.blocks, &prefix)?;
-        for table in [Table::Letters, Table::State, Table::Queues] {
-            self.delete_prefix(table, &prefix)?;
+        for span in spans(queue.id()) {
+            self.delete_span(span)?;
         }
         let row = self.row(queue);
         row.state = QueueState { next_seq: row.state.next_seq, ..QueueState::default() };

@@ -3,6 +3,7 @@
 use std::ops::{Bound, ControlFlow};
 
 use super::block::{self, BlockKey};
+use super::database::Tree;
 use super::{Fate, Queue, Records, Result, Txn, View};
 
 impl<'a> View<'a> {
@@ -14,9 +15,9 @@ impl<'a> View<'a> {
         mut visit: impl FnMut(u64, &'a [u8]) -> ControlFlow<()>,
     ) -> Result<()> {
         let start = BlockKey::seek(queue.id(), from);
-        for row in self.database.blocks.range(self.lmdb, &(Bound::Included(&start[..]), Bound::Unbounded))? {
-            let (key, block) = row?;
-            let Some(key) = BlockKey::from_bytes(key).filter(|key| key.queue == queue.id()) else { break };
+        for row in self.database.blocks().range(self.lmdb, &(Bound::Included(&start[..]), Bound::Unbounded))? {
+            let Some((key, block)) = of_queue(queue, Some(row?))? else { break };
+            self.database.touch(block.len());
             let mut intact = 0;
             for (seq, body) in key.intact(block) {
                 intact += 1;
@@ -25,7 +26,7 @@ impl<'a> View<'a> {
                 }
             }
             if intact != usize::from(key.count) {
-                self.store.repair_block(queue, key);
+                self.store.repair(Tree::Blocks, &key.to_bytes());
             }
         }
         Ok(())
@@ -41,16 +42,22 @@ impl<'a> View<'a> {
         Ok(first)
     }
 
+    /// The last sequence number of the queue's first block.
+    pub(super) fn first_block(&self, queue: &Queue) -> Result<Option<u64>> {
+        let row = self.database.blocks().get_greater_than_or_equal_to(self.lmdb, &BlockKey::seek(queue.id(), 0))?;
+        Ok(row.and_then(|(key, _)| BlockKey::from_bytes(key)).filter(|key| key.queue == queue.id()).map(|key| key.last))
+    }
+
     /// The sequence number of the last record.
     pub fn last_record(&self, queue: &Queue) -> Result<Option<u64>> {
-        let row = self.database.blocks.get_lower_than(self.lmdb, &BlockKey::seek(queue.id() + 1, 0))?;
-        Ok(of_queue(queue, row).and_then(|(key, block)| key.intact(block).last()).map(|(seq, _)| seq))
+        let row = self.database.blocks().get_lower_than(self.lmdb, &BlockKey::seek(queue.id() + 1, 0))?;
+        Ok(of_queue(queue, row)?.and_then(|(key, block)| key.intact(block).last()).map(|(seq, _)| seq))
     }
 }
 
-fn of_queue<'a>(queue: &Queue, row: Option<(&[u8], &'a [u8])>) -> Option<(BlockKey, &'a [u8])> {
-    let (key, block) = row?;
-    Some((BlockKey::from_bytes(key).filter(|key| key.queue == queue.id())?, block))
+fn of_queue<'a>(queue: &Queue, row: Option<(&[u8], &'a [u8])>) -> Result<Option<(BlockKey, &'a [u8])>> {
+    let Some((key, block)) = row else { return Ok(None) };
+    Ok(Some((BlockKey::of(key, block)?, block)).filter(|(key, _)| key.queue == queue.id()))
 }
 
 impl Txn<'_> {
@@ -71,13 +78,10 @@ impl Txn<'_> {
         while !rest.is_empty() {
             let (these, after) = rest.split_at(block::fill(rest));
             let key = BlockKey { queue: queue.id(), last: seq + these.len() as u64 - 1, count: these.len() as u8 };
-            block.clear();
-            for body in these {
-                key.write(&mut block, seq, body);
-                seq += 1;
-            }
-            self.database.blocks.put(&mut self.lmdb, &key.to_bytes(), &block)?;
-            rest = after;
+            key.pack(&mut block, (seq..).zip(these.iter().copied()));
+            self.put_row(Tree::Blocks, &key.to_bytes(), &[&block])?;
+            self.appended = true;
+            (rest, seq) = (after, key.last + 1);
         }
         Ok(first)
     }
@@ -90,8 +94,8 @@ impl Txn<'_> {
         let (mut rest, mut removed) = (&records[..], 0);
         while let Some((seq, _)) = rest.first() {
             let row =
-                self.database.blocks.get_greater_than_or_equal_to(&self.lmdb, &BlockKey::seek(queue.id(), *seq))?;
-            let Some((key, _)) = of_queue(queue, row) else { break };
+                self.database.blocks().get_greater_than_or_equal_to(&self.lmdb, &BlockKey::seek(queue.id(), *seq))?;
+            let Some((key, _)) = of_queue(queue, row)? else { break };
             let (these, after) = rest.split_at(rest.partition_point(|(seq, _)| *seq <= key.last));
             removed += self.rewrite(queue, key, these)?;
             rest = after;
@@ -101,31 +105,33 @@ impl Txn<'_> {
 
     /// Writes a block again without the records in `leaving`, which is sorted, and without damaged ones.
     pub(super) fn rewrite(&mut self, queue: &Queue, key: BlockKey, leaving: &[(u64, Fate)]) -> Result<u64> {
-        let blocks = self.database.blocks;
-        let Some(block) = blocks.get(&self.lmdb, &key.to_bytes())? else { return Ok(0) };
-        let (mut state, mut kept, mut staying, mut removed) = (self.state(queue), Vec::new(), 0u8, 0);
+        let Some(block) = self.database.blocks().get(&self.lmdb, &key.to_bytes())? else { return Ok(0) };
+        BlockKey::of(&key.to_bytes(), block)?;
+        self.database.touch(block.len());
+        let (mut state, mut staying, mut removed) = (self.state(queue), Vec::new(), 0);
         for (seq, body) in key.intact(block) {
             if let Ok(at) = leaving.binary_search_by_key(&seq, |(seq, _)| *seq) {
                 state.counts.record(leaving[at].1, 1);
                 removed += 1;
             } else {
-                key.write(&mut kept, seq, body);
-                staying += 1;
+                staying.push((seq, body));
             }
         }
-        let damaged = u64::from(key.count).saturating_sub(u64::from(staying) + removed);
+        let damaged = u64::from(key.count).saturating_sub(staying.len() as u64 + removed);
         if damaged > 0 {
             self.store.set_aside(&format!("{damaged} of the records of {}", queue.name()), &key.to_bytes(), block)?;
             state.counts.record(Fate::Dropped, damaged);
         } else if removed == 0 {
             return Ok(0);
         }
+        let (rest, mut kept) = (BlockKey { count: staying.len() as u8, ..key }, Vec::new());
+        rest.pack(&mut kept, staying);
         state.len = state.len.saturating_sub(removed + damaged);
         state.bytes = state.bytes.saturating_sub((block.len() - kept.len()) as u64);
         *self.state_mut(queue) = state;
-        blocks.delete(&mut self.lmdb, &key.to_bytes())?;
-        if staying > 0 {
-            blocks.put(&mut self.lmdb, &BlockKey { count: staying, ..key }.to_bytes(), &kept)?;
+        self.delete_row(Tree::Blocks, &key.to_bytes())?;
+        if rest.count > 0 {
+            self.put_row(Tree::Blocks, &rest.to_bytes(), &[&kept])?;
         }
         Ok(removed)
     }

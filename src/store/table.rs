@@ -2,12 +2,13 @@
 
 use std::ops::{Bound, ControlFlow};
 
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::database::{Span, Tree};
 use super::{Result, Txn, View};
 
-/// Keys are at most 511 bytes: put users' text through [`hashed`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Keys are at most 511 bytes: put users' text through [`hashed`]. The order here is part of the data format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Table {
     /// A queue's name and counters, by its id.
     Queues,
@@ -43,16 +44,34 @@ pub fn hashed(text: &[u8]) -> [u8; 16] {
     *ring::digest::digest(&ring::digest::SHA256, text).as_ref().first_chunk().expect("SHA-256 has 32 bytes")
 }
 
-/// What a row holds besides its value.
-pub(super) const OVERHEAD: usize = 4;
+/// A row starts with a checksum (4 bytes) and a stamp (8). The stamp is the number of the transaction
+/// that wrote it, by which a salvage tells the latest of several copies.
+pub(super) const OVERHEAD: usize = 12;
+const STAMP: std::ops::Range<usize> = 4..OVERHEAD;
 
-fn checksum(key: &[u8], value: &[u8]) -> [u8; OVERHEAD] {
-    (xxh3_64_with_seed(value, xxh3_64(key)) as u32).to_le_bytes()
+fn checksum(table: Table, key: &[u8], value: &[u8]) -> [u8; 4] {
+    (xxh3_64_with_seed(value, xxh3_64_with_seed(key, table as u64)) as u32).to_le_bytes()
+}
+
+pub(super) fn heading(table: Table, key: &[u8], value: &[u8], stamp: u64) -> [u8; OVERHEAD] {
+    let mut heading = [0; OVERHEAD];
+    heading[..STAMP.start].copy_from_slice(&checksum(table, key, value));
+    heading[STAMP].copy_from_slice(&stamp.to_le_bytes());
+    heading
 }
 
 /// The value in a row, unless the row is damaged.
-pub(super) fn verified<'a>(key: &[u8], row: &'a [u8]) -> Option<&'a [u8]> {
-    row.split_first_chunk().filter(|(sum, value)| **sum == checksum(key, value)).map(|(_, value)| value)
+pub(super) fn verified<'a>(table: Table, key: &[u8], row: &'a [u8]) -> Option<&'a [u8]> {
+    row.get(OVERHEAD..).filter(|value| row.starts_with(&checksum(table, key, value)))
+}
+
+pub(super) fn stamp(row: &[u8]) -> u64 {
+    row.get(STAMP).and_then(|stamp| stamp.try_into().ok()).map_or(0, u64::from_le_bytes)
+}
+
+/// Each file numbers its transactions from the start.
+pub(super) fn clear_stamp(row: &mut [u8]) {
+    row.get_mut(STAMP).unwrap_or_default().fill(0);
 }
 
 impl<'a> View<'a> {
@@ -92,9 +111,10 @@ impl<'a> View<'a> {
     }
 
     fn intact(&self, table: Table, key: &[u8], row: &'a [u8]) -> Option<&'a [u8]> {
-        let value = verified(key, row);
+        self.database.touch(row.len());
+        let value = verified(table, key, row);
         if value.is_none() {
-            self.store.repair_row(table, key);
+            self.store.repair(Tree::Table(table), key);
         }
         value
     }
@@ -102,27 +122,16 @@ impl<'a> View<'a> {
 
 impl Txn<'_> {
     pub fn put(&mut self, table: Table, key: &[u8], value: &[u8]) -> Result<()> {
-        use std::io::Write;
-        let sum = checksum(key, value);
-        Ok(self.database.table(table).put_reserved(&mut self.lmdb, key, sum.len() + value.len(), |row| {
-            row.write_all(&sum)?;
-            row.write_all(value)
-        })?)
+        self.put_row(Tree::Table(table), key, &[&heading(table, key, value, self.lmdb.id() as u64), value])
     }
 
     /// Says whether the key was there.
     pub fn delete(&mut self, table: Table, key: &[u8]) -> Result<bool> {
-        Ok(self.database.table(table).delete(&mut self.lmdb, key)?)
+        self.delete_row(Tree::Table(table), key)
     }
 
     /// Deletes the keys that start with `prefix`, and counts them.
     pub fn delete_prefix(&mut self, table: Table, prefix: &[u8]) -> Result<usize> {
-        self.delete_rows(self.database.table(table), prefix)
-    }
-
-    pub(super) fn delete_rows(&mut self, rows: super::database::Rows, prefix: &[u8]) -> Result<usize> {
-        let mut last = prefix.to_vec();
-        last.resize(self.database.env.max_key_size(), u8::MAX);
-        Ok(rows.delete_range(&mut self.lmdb, &(Bound::Included(prefix), Bound::Included(&last[..])))?)
+        self.delete_span(Span::prefix(Tree::Table(table), prefix))
     }
 }

@@ -5,213 +5,60 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
-use std::{io, mem};
+use std::{io, mem, slice};
 
-use parking_lot::{Condvar, Mutex};
-use tokio::sync::oneshot;
-
+use super::upkeep::Upkeep;
+use super::work::{Pending, Task};
 use super::{Fate, Queue, Result, Store, StoreError, Txn};
 
-/// How long deletes wait for an append to ride on before they get a sync of their own.
-const LINGER: Duration = Duration::from_millis(10);
 /// The pause before trying again when the disk refuses a write.
 const RETRY: Duration = Duration::from_millis(250);
 
-/// A write that waits for as long as the disk refuses it, and is never overtaken by a later one.
-pub trait Job: Send {
-    /// Runs again if its transaction fails, so it must leave `self` fit for that.
-    fn apply(&mut self, txn: &mut Txn) -> Result<()>;
-
-    /// Runs on the writer's thread after the sync, and must not block. A job that is dropped
-    /// without this call was not stored.
-    fn committed(self: Box<Self>);
-}
-
-enum Task {
-    Kept(Box<dyn Job>),
-    /// A write whose caller would rather hear an error than wait.
-    Once(Box<dyn Job>, oneshot::Sender<StoreError>),
-}
-
-impl Task {
-    fn job(&mut self) -> &mut dyn Job {
-        let (Self::Kept(job) | Self::Once(job, _)) = self;
-        job.as_mut()
-    }
-
-    fn committed(self) {
-        let (Self::Kept(job) | Self::Once(job, _)) = self;
-        job.committed();
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Work {
-    pending: Mutex<Pending>,
-    arrived: Condvar,
-}
-
-#[derive(Default)]
-struct Pending {
-    tasks: Vec<Task>,
-    /// Queues with finished records, and the time by which those should be gone.
-    sweeps: Vec<Queue>,
-    sweep_by: Option<Instant>,
-    survey: bool,
-    closed: bool,
-}
-
-impl Work {
-    fn push(&self, task: Task) {
-        let mut pending = self.pending.lock();
-        if !pending.closed {
-            pending.tasks.push(task);
-            drop(pending);
-            self.arrived.notify_one();
-        }
-    }
-
-    pub fn sweep(&self, queue: Queue) {
-        let mut pending = self.pending.lock();
-        pending.sweeps.push(queue);
-        if pending.sweep_by.is_none() {
-            pending.sweep_by = Some(Instant::now() + LINGER);
-            self.arrived.notify_one();
-        }
-    }
-
-    pub fn hurry(&self) {
-        if let Some(by) = &mut self.pending.lock().sweep_by {
-            *by = Instant::now();
-            self.arrived.notify_one();
-        }
-    }
-
-    /// Asks for a fresh measurement of the disk.
-    pub fn survey(&self) {
-        self.pending.lock().survey = true;
-        self.arrived.notify_one();
-    }
-
-    pub fn close(&self) {
-        self.pending.lock().closed = true;
-        self.arrived.notify_one();
-    }
-
-    fn take(&self, retry_at: Option<Instant>) -> Pending {
-        let mut pending = self.pending.lock();
-        while pending.tasks.is_empty() && !pending.survey && !pending.closed {
-            match pending.sweep_by.into_iter().chain(retry_at).min() {
-                Some(deadline) if self.arrived.wait_until(&mut pending, deadline).timed_out() => break,
-                Some(_) => {}
-                None => self.arrived.wait(&mut pending),
-            }
-        }
-        let next = Pending { closed: pending.closed, ..Pending::default() };
-        mem::replace(&mut pending, next)
-    }
-}
-
-impl Store {
-    /// Hands a job to the writer.
-    pub fn submit(&self, job: impl Job + 'static) {
-        self.0.work.push(Task::Kept(Box::new(job)));
-    }
-
-    /// Hands `write` to the writer at once; the future gives its result after the sync. `write` runs
-    /// again if its transaction fails for another's sake. An `Err` from it undoes what it wrote.
-    pub fn write<T, F>(&self, write: F) -> impl Future<Output = Result<T>> + use<T, F>
-    where
-        T: Send + 'static,
-        F: FnMut(&mut Txn) -> Result<T> + Send + 'static,
-    {
-        let (job, result) = Closure::new(write);
-        let (refuse, refusal) = oneshot::channel();
-        self.0.work.push(Task::Once(Box::new(job), refuse));
-        async move {
-            match result.await {
-                Ok(result) => Ok(result),
-                Err(_) => Err(refusal.await.unwrap_or(StoreError::Closed)),
-            }
-        }
-    }
-
-    /// As [`Self::write`], but waits its turn among the [`Job`]s for as long as the disk refuses.
-    pub fn insist<T, F>(&self, write: F) -> impl Future<Output = Result<T>> + use<T, F>
-    where
-        T: Send + 'static,
-        F: FnMut(&mut Txn) -> Result<T> + Send + 'static,
-    {
-        let (job, result) = Closure::new(write);
-        self.submit(job);
-        async move { result.await.map_err(|_| StoreError::Closed) }
-    }
-
-    /// Ends once every job submitted and every record finished so far is committed.
-    pub fn flush(&self) -> impl Future<Output = Result<()>> + use<> {
-        self.insist(|_| Ok(()))
-    }
-}
-
-struct Closure<T, F> {
-    write: F,
-    result: Option<T>,
-    reply: oneshot::Sender<T>,
-}
-
-impl<T, F> Closure<T, F> {
-    fn new(write: F) -> (Self, oneshot::Receiver<T>) {
-        let (reply, result) = oneshot::channel();
-        (Self { write, result: None, reply }, result)
-    }
-}
-
-impl<T: Send, F: FnMut(&mut Txn) -> Result<T> + Send> Job for Closure<T, F> {
-    fn apply(&mut self, txn: &mut Txn) -> Result<()> {
-        self.result = Some((self.write)(txn)?);
-        Ok(())
-    }
-
-    fn committed(self: Box<Self>) {
-        if let Some(result) = self.result {
-            drop(self.reply.send(result));
-        }
-    }
-}
-
 pub(super) fn spawn(store: Store) -> io::Result<JoinHandle<()>> {
-    let writer = Writer { store, sweeps: Vec::new(), held: VecDeque::new(), retry_at: None };
-    thread::Builder::new().name("store".into()).spawn(|| writer.run())
+    thread::Builder::new().name("store".into()).spawn(|| {
+        let upkeep = Upkeep::new(store.clone());
+        Writer { store, upkeep, sweeps: Vec::new(), held: VecDeque::new(), retry_at: None }.run();
+    })
 }
 
 type Sweep = (Queue, Vec<(u64, Fate)>);
 
 struct Writer {
     store: Store,
+    upkeep: Upkeep,
     sweeps: Vec<Sweep>,
     /// Jobs that the disk refused, and those behind them.
     held: VecDeque<Task>,
     retry_at: Option<Instant>,
 }
 
-enum Refusal {
-    Error(StoreError),
-    Panic,
+/// Should the thread die, callers must hear of it rather than wait for ever.
+impl Drop for Writer {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.store.0.work.close();
+            drop(self.store.0.work.take(None));
+            self.store.0.gauge.set_failure(Some("the store's writer panicked: restart the node".into()));
+        }
+    }
 }
 
 impl Writer {
     fn run(mut self) {
         loop {
-            let Pending { mut tasks, sweeps, closed, .. } = self.store.0.work.take(self.retry_at);
+            let wake_at = self.upkeep.tend().into_iter().chain(self.retry_at).min();
+            let Pending { mut tasks, sweeps, fault, closed, .. } = self.store.0.work.take(wake_at);
             let finished = |queue: Queue| {
                 let records = mem::take(&mut *queue.0.finished.lock());
                 (queue, records)
             };
-            self.sweeps.extend(sweeps.into_iter().map(finished));
-            if tasks.is_empty() && self.sweeps.is_empty() && self.retry_at.is_none() {
+            let mut sweeps: Vec<_> = self.sweeps.drain(..).chain(sweeps.into_iter().map(finished)).collect();
+            let usable = fault.is_none_or(|fault| self.upkeep.recover(&StoreError::Damaged(fault)));
+            let usual = usable && self.retry_at.is_none();
+            if usual && tasks.is_empty() && sweeps.is_empty() {
                 self.store.measure(None);
-            } else if self.retry_at.is_some() || self.commit(&mut tasks, true).is_err() {
-                self.commit_singly(tasks);
+            } else if !usual || self.commit(&mut sweeps, &mut tasks).is_err() {
+                self.commit_singly(sweeps, tasks);
             }
             if closed {
                 return;
@@ -220,21 +67,11 @@ impl Writer {
     }
 
     /// On success, `tasks` is left empty.
-    fn commit(&mut self, tasks: &mut Vec<Task>, sweep: bool) -> Result<(), Refusal> {
-        let sweeps = if sweep { &mut self.sweeps[..] } else { &mut [] };
-        let transact = || {
-            let database = self.store.0.database.read();
-            let mut txn = Txn::begin(&self.store, &database)?;
-            for (queue, records) in sweeps {
-                txn.remove(queue, records)?;
-            }
-            tasks.iter_mut().try_for_each(|task| task.job().apply(&mut txn))?;
-            txn.commit()
-        };
-        let changed = catch_unwind(AssertUnwindSafe(transact)).map_err(|_| Refusal::Panic)?.map_err(Refusal::Error)?;
-        if sweep {
-            self.sweeps.clear();
-        }
+    fn commit(&mut self, sweeps: &mut [Sweep], tasks: &mut Vec<Task>) -> Result<()> {
+        let changed = match self.transact(sweeps, tasks) {
+            Err(error) if self.upkeep.recover(&error) => self.transact(sweeps, tasks),
+            result => result,
+        }?;
         for task in tasks.drain(..) {
             drop(catch_unwind(AssertUnwindSafe(|| task.committed())));
         }
@@ -242,34 +79,66 @@ impl Writer {
         Ok(())
     }
 
+    fn transact(&mut self, sweeps: &mut [Sweep], tasks: &mut [Task]) -> Result<Vec<Queue>> {
+        let transact = || {
+            let database = self.store.database()?;
+            let mut txn = Txn::begin(&self.store, &database, self.upkeep.is_compacting())?;
+            for (queue, records) in sweeps {
+                txn.remove(queue, records)?;
+            }
+            tasks.iter_mut().try_for_each(|task| task.job().apply(&mut txn))?;
+            txn.commit()
+        };
+        let committed = catch_unwind(AssertUnwindSafe(transact)).map_err(|_| StoreError::Panicked)??;
+        self.upkeep.committed(committed.spans);
+        Ok(committed.queues)
+    }
+
     /// After a failure, finds out whose write it was. Deletes go first, because they make room.
-    fn commit_singly(&mut self, tasks: Vec<Task>) {
-        let mut refusal = self.commit(&mut Vec::new(), true).err();
-        for task in tasks {
-            if let Task::Kept(_) = task {
+    fn commit_singly(&mut self, sweeps: Vec<Sweep>, tasks: Vec<Task>) {
+        let swept = self.sweep_in_parts(sweeps);
+        // An empty commit shows whether the store is usable at all.
+        let mut refusal = self.commit(&mut [], &mut Vec::new()).err();
+        for task in mem::take(&mut self.held).into_iter().chain(tasks) {
+            if refusal.is_some() && matches!(task, Task::Kept(_)) {
                 self.held.push_back(task);
                 continue;
             }
             let mut alone = vec![task];
-            if let (Err(Refusal::Error(error)), Some(Task::Once(_, refuse))) =
-                (self.commit(&mut alone, false), alone.pop())
-            {
-                drop(refuse.send(error));
+            let Err(error) = self.commit(&mut [], &mut alone) else { continue };
+            match alone.remove(0) {
+                Task::Once(_, refuse) => drop(refuse.send(error)),
+                task if error.is_the_disks() => {
+                    self.held.push_back(task);
+                    refusal = Some(error);
+                }
+                // Dropping a job asks its sources for their messages again.
+                Task::Kept(_) => log::error!("A write was given up: {error}"),
             }
         }
-        while let Some(task) = self.held.pop_front() {
-            let mut alone = vec![task];
-            // A job that panics is dropped, which asks its sources for their messages again.
-            if let Err(error @ Refusal::Error(_)) = self.commit(&mut alone, false) {
-                self.held.push_front(alone.remove(0));
-                refusal = Some(error);
-                break;
+        let refusal = refusal.or(swept.err());
+        self.retry_at = refusal.as_ref().map(|_| Instant::now() + RETRY);
+        self.store.measure(None);
+        self.store.0.gauge.set_failure(refusal.map(|error| error.to_string()));
+    }
+
+    /// On a full volume, the pages that a small delete frees pay for a larger one.
+    fn sweep_in_parts(&mut self, sweeps: Vec<Sweep>) -> Result<()> {
+        let mut swept = Ok(());
+        for (queue, mut records) in sweeps {
+            let mut size = records.len();
+            while swept.is_ok() && !records.is_empty() {
+                size = size.min(records.len());
+                match self.commit(slice::from_mut(&mut (queue.clone(), records[..size].to_vec())), &mut Vec::new()) {
+                    Ok(()) => drop(records.drain(..size)),
+                    Err(_) if size > 1 => size /= 2,
+                    Err(error) => swept = Err(error),
+                }
+            }
+            if !records.is_empty() {
+                self.sweeps.push((queue, records));
             }
         }
-        self.store.0.gauge.set_failure(match &refusal {
-            Some(Refusal::Error(error)) => Some(error.to_string()),
-            _ => None,
-        });
-        self.retry_at = refusal.map(|_| Instant::now() + RETRY);
+        swept
     }
 }

@@ -1,33 +1,11 @@
 //! The persistent queue against a simple model, and the writer's promises.
 
-use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use proptest::prelude::*;
 
 use super::*;
 use crate::message::{Claim, Outcome, Receipt, Settle};
-
-fn wait<T>(future: impl Future<Output = Result<T>>) -> T {
-    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future).unwrap()
-}
-
-fn append(store: &Store, queue: &Queue, bodies: Vec<Vec<u8>>) -> u64 {
-    let queue = queue.clone();
-    wait(store.write(move |txn| txn.append(&queue, bodies.iter().map(Vec::as_slice))))
-}
-
-fn contents(store: &Store, queue: &Queue, from: u64) -> BTreeMap<u64, Vec<u8>> {
-    let mut records = BTreeMap::new();
-    let collect = |seq, body: &[u8]| {
-        assert!(records.last_key_value().is_none_or(|(last, _)| *last < seq));
-        records.insert(seq, body.to_vec());
-        ControlFlow::Continue(())
-    };
-    store.read(|view| view.records(queue, from, collect)).unwrap();
-    records
-}
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -94,7 +72,7 @@ proptest! {
                 prop_assert_eq!(state.counts.received, state.counts.finished() + state.len);
             }
         }
-        store.close().unwrap();
+        prop_assert!(stop(store).is_sound());
     }
 }
 
@@ -132,14 +110,37 @@ fn a_write_that_fails_is_undone_and_spoils_no_other() {
 }
 
 #[test]
+fn a_job_that_can_never_succeed_holds_up_no_other() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(folder.path(), None).unwrap();
+    let hopeless = store.insist(|txn| txn.put(Table::Node, &[0; 600], b"x"));
+    wait(store.flush());
+    assert!(wait(async { Ok(hopeless.await.is_err()) }));
+    assert_eq!(*store.condition().borrow(), Condition::Fine);
+}
+
+#[test]
+fn a_deleted_queue_s_id_is_not_used_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(folder.path(), None).unwrap();
+    let queue = store.queue("gone");
+    let id = queue.id();
+    append(&store, &queue, bodies(0..1, 10));
+    wait(store.write(move |txn| txn.delete_queue(&queue)));
+    assert_eq!(stop(store), Report::default());
+    assert!(Store::open(folder.path(), None).unwrap().queue("next").id() > id);
+}
+
+#[test]
 fn damage_at_any_byte_of_a_block_costs_one_record() {
     let key = block::BlockKey { queue: 1, last: 12, count: 3 };
     let mut whole = Vec::new();
-    (10..=12).for_each(|seq| key.write(&mut whole, seq, b"a body"));
-    for at in 0..whole.len() {
+    key.pack(&mut whole, (10..=12).map(|seq| (seq, &b"a body"[..])));
+    let record = (whole.len() - block::PREFACE) / 3;
+    for at in block::PREFACE..whole.len() {
         let mut block = whole.clone();
         block[at] ^= 0x41;
-        let expected: Vec<_> = (10..=12).filter(|seq| *seq != 10 + (at * 3 / whole.len()) as u64).collect();
+        let expected: Vec<_> = (10..=12).filter(|seq| *seq != 10 + ((at - block::PREFACE) / record) as u64).collect();
         assert_eq!(key.intact(&block).map(|(seq, _)| seq).collect::<Vec<_>>(), expected);
     }
 }
