@@ -2,9 +2,6 @@
 
 use std::collections::VecDeque;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::LogEntry;
 use crate::message::Timestamp;
 use crate::settings::LogLevel;
@@ -12,8 +9,7 @@ use crate::settings::LogLevel;
 pub(super) const ROOM: usize = 2 << 20;
 const DEFAULT_LIMIT: usize = 100;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct LogFilter {
     /// A flow's `id`.
     pub flow: Option<String>,
@@ -27,13 +23,13 @@ pub struct LogFilter {
     pub limit: Option<usize>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct LogPage {
     /// Oldest first.
     pub items: Vec<LogEntry>,
     /// How many lines in memory match, in this page or not.
     pub total: usize,
-    /// Pass it as `after` to get what follows this page. A log has no last page, so it is never null.
+    /// Pass it as `after` to get what follows this page. A log has no last page.
     pub next: u64,
 }
 

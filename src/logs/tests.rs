@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use chrono::NaiveDate;
 use log::{Log, Record};
 use proptest::prelude::*;
-use serde_json::json;
 use tempfile::TempDir;
 
 use super::entry::Line;
@@ -171,18 +170,19 @@ fn recent_lines_are_filtered_and_paged() {
     rig.log(Level::Error, &module("b", "b"), "2");
     rig.log(Level::Warn, &module("a", "First"), "3");
     rig.logs.flush();
-    let page = |filter| rig.logs.recent(&serde_json::from_value(filter).unwrap());
-    let found = |filter| messages(&page(filter)).concat();
-    assert_eq!(found(json!({ "flow": "press" })), "123");
-    assert_eq!(found(json!({ "module": "a" })), "13");
-    assert_eq!(found(json!({ "module": "First", "level": "WARN" })), "3");
-    assert_eq!(found(json!({ "limit": 2 })), "23");
-    assert_eq!(found(json!({ "after": u64::MAX })), "0123");
+    let all = LogFilter::default;
+    let found = |filter| messages(&rig.logs.recent(&filter)).concat();
+    assert_eq!(found(LogFilter { flow: Some("press".into()), ..all() }), "123");
+    assert_eq!(found(LogFilter { module: Some("a".into()), ..all() }), "13");
+    assert_eq!(found(LogFilter { module: Some("First".into()), level: Some(LogLevel::Warn), ..all() }), "3");
+    assert_eq!(found(LogFilter { limit: Some(2), ..all() }), "23");
 
-    let first = page(json!({ "after": start, "limit": 3 }));
-    let second = page(json!({ "after": first.next, "limit": 3 }));
+    let after = |cursor| rig.logs.recent(&LogFilter { after: Some(cursor), limit: Some(3), ..all() });
+    let first = after(start);
+    let second = after(first.next);
     assert_eq!((messages(&first).concat(), messages(&second).concat(), first.total), ("012".into(), "3".into(), 4));
-    assert_eq!(found(json!({ "after": second.next })), "");
+    assert_eq!(after(second.next).items, []);
+    assert_eq!(after(u64::MAX), first);
 }
 
 #[test]

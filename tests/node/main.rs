@@ -9,3 +9,6 @@ mod broker_v5;
 mod api;
 mod commands;
 pub mod harness;
+mod logs;
+mod secrets;
+mod settings;
