@@ -161,6 +161,24 @@ fn files_that_cannot_be_written_are_reported_once_and_taken_up_again() {
     assert_eq!(rig.lines(), ["INFO  three", "WARN  the log files work again, and lack 2 lines"]);
 }
 
+/// The panic hook is process-wide, so the test runs itself again in a process of its own.
+#[test]
+fn a_panic_is_redacted_and_in_the_file_before_the_process_ends() {
+    const FOLDER: &str = "PANIC_LOG_FOLDER";
+    if let Some(folder) = std::env::var_os(FOLDER) {
+        start(&Settings::default(), Path::new(&folder));
+        conceal("panic-secret");
+        let _ = std::panic::catch_unwind(|| panic!("holding panic-secret"));
+        std::process::exit(3);
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+    let ended = again.arg("a_panic_is_redacted").env(FOLDER, folder.path()).env_remove("RUST_LOG").output().unwrap();
+    assert_eq!(ended.status.code(), Some(3));
+    let (_, text) = &listing(&folder.path().join("logs"))[0];
+    assert!(text.contains("ERROR panic at src/logs/tests.rs") && text.contains("holding ***"), "{text}");
+}
+
 #[test]
 fn recent_lines_are_filtered_and_paged() {
     let rig = Rig::new(LogLevel::Info, io::sink());
