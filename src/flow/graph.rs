@@ -299,7 +299,10 @@ impl<'d, 'r> Graph<'d, 'r> {
                     unsure: !all_wired || draft.lost_persistent || inputs().any(|input| input.unsure),
                 }
             };
-            persistent[module] = draft.shared.persistent.unwrap_or(profile.persistent && !here.kept);
+            if profile.stateful && draft.shared.persistent == Some(false) {
+                self.faults.advise(&draft.place, "a module with state is always persistent", "remove `persistent: false`");
+            }
+            persistent[module] = profile.stateful || draft.shared.persistent.unwrap_or(profile.persistent && !here.kept);
             if persistent[module] {
                 here.kept = false;
                 here.cut_off_by = here.cut_off_by.or(here.awaited.then_some(module));
@@ -316,9 +319,12 @@ impl<'d, 'r> Graph<'d, 'r> {
         if !upstream.awaited {
             let advice = "set `reply: true` on the `http-in` that feeds it";
             self.faults.advise(&draft.place, "no source before this module waits for a reply", advice);
-        } else if let Some(key) = upstream.cut_off_by.map(|module| &self.drafts[module].key) {
+        } else if let Some(cut) = upstream.cut_off_by.map(|module| &self.drafts[module]) {
+            let key = &cut.key;
             let message = format_args!("a reply cannot reach its caller from behind the persistent queue of `{key}`");
-            self.faults.advise(&draft.place, message, format_args!("set `persistent: false` on `{key}`"));
+            let stateful = cut.profile().is_some_and(|profile| profile.stateful);
+            let advice = if stateful { format!("reply before `{key}`, which has state") } else { format!("set `persistent: false` on `{key}`") };
+            self.faults.advise(&draft.place, message, advice);
         }
     }
 }

@@ -54,6 +54,28 @@ impl Value {
         }
     }
 
+    pub fn as_f64(&self) -> Option<f64> {
+        match *self {
+            Self::Int(it) => Some(it as f64),
+            Self::UInt(it) => Some(it as f64),
+            Self::Float(it) => Some(it),
+            _ => None,
+        }
+    }
+
+    /// The difference of two numbers. That of two integers is worked out exactly, however large they are.
+    pub fn minus(&self, other: &Self) -> Option<f64> {
+        let whole = |value: &Self| match *value {
+            Self::Int(it) => Some(i128::from(it)),
+            Self::UInt(it) => Some(i128::from(it)),
+            _ => None,
+        };
+        match whole(self).zip(whole(other)) {
+            Some((this, other)) => Some((this - other) as f64),
+            None => Some(self.as_f64()? - other.as_f64()?),
+        }
+    }
+
     /// The field `key`, if this is an object that has it.
     pub fn get(&self, key: &str) -> Option<&Value> {
         match self {

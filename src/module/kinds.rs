@@ -4,13 +4,20 @@ use std::future::ready;
 
 use futures_util::future::LocalBoxFuture;
 
-use super::Failure;
+use super::{Context, Failure, Keys, Machine, Stateful};
 use crate::message::{Delivery, Message};
 
 pub enum Instance {
     Source(Box<dyn Source>),
     Transform(Box<dyn Transform>),
+    Stateful(Box<dyn Machine>),
     Action(Box<dyn Action>),
+}
+
+impl Instance {
+    pub fn stateful(module: impl Stateful, cx: &Context) -> Self {
+        Self::Stateful(Box::new(Keys::new(module, cx)))
+    }
 }
 
 /// An output of a module.

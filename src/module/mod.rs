@@ -1,19 +1,23 @@
 //! What a module implements, and what it is handed.
 //!
-//! A module is a settings struct that implements [`Module`], and one of [`Source`], [`Transform`]
-//! and [`Action`]. Queues, retries, reconnects, counters and acknowledgement are its host's work.
+//! A module is a settings struct that implements [`Module`], and one of [`Source`], [`Transform`],
+//! [`Stateful`] and [`Action`]. Queues, retries, reconnects, counters and acknowledgement are its host's work.
 
 mod catalog;
 mod context;
 mod failure;
 mod kinds;
+mod machine;
 mod profile;
+mod stateful;
 
 pub use catalog::{Blueprint, Catalog, ModuleType};
 pub use context::{Clock, Context, Services};
 pub use failure::{Failure, FailureKind};
 pub use kinds::{Action, Instance, Output, Pipeline, Port, Source, Transform, Verdict};
+pub use machine::{Changes, Keys, Machine};
 pub use profile::{Kind, Profile};
+pub use stateful::{Exact, Keyed, Stateful};
 
 /// A module's own settings. Their doc comments are its help text, and their schema checks flow files.
 pub trait Module: serde::de::DeserializeOwned + schemars::JsonSchema + Send + Sync + 'static {

@@ -35,6 +35,8 @@ pub struct Profile {
     pub awaits_reply: bool,
     /// An action that answers the caller, and so cannot follow a persistent queue.
     pub replies: bool,
+    /// A transform with state, which is always persistent.
+    pub stateful: bool,
     /// What a source takes from the embedded broker, which keeps it for as long as the flow is deployed.
     pub subscription: Option<LocalSubscription>,
     /// What a source takes on the HTTP endpoint, for as long as its flow is deployed.
@@ -42,6 +44,10 @@ pub struct Profile {
 }
 
 impl Profile {
+    pub fn stateful() -> Self {
+        Self { persistent: true, stateful: true, ..Self::of(Kind::Transform) }
+    }
+
     pub fn of(kind: Kind) -> Self {
         let action = kind == Kind::Action;
         Self {
@@ -54,6 +60,7 @@ impl Profile {
             keeps_messages: false,
             awaits_reply: false,
             replies: false,
+            stateful: false,
             subscription: None,
             route: None,
         }

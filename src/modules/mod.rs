@@ -4,6 +4,10 @@
 //! None uses actix or heed: queues, retries and acknowledgement are the host's work.
 
 mod file_out;
+mod alarm;
+mod batch;
+mod deadband;
+mod dedupe;
 mod filter;
 mod http_in;
 mod http_request;
@@ -12,6 +16,7 @@ mod log;
 mod map;
 mod mqtt_in;
 mod mqtt_out;
+mod reading;
 mod remote_broker;
 mod reply;
 mod route;
@@ -20,6 +25,9 @@ mod split;
 mod tests;
 mod timer;
 mod websocket_in;
+#[cfg(test)]
+mod replay;
+mod window;
 
 use crate::module::{Catalog, ModuleType};
 
@@ -38,4 +46,9 @@ pub static CATALOG: Catalog = &[
     ModuleType::of::<reply::Reply>(),
     ModuleType::of::<file_out::FileOut>(),
     ModuleType::of::<log::Log>(),
+    ModuleType::of::<batch::Batch>(),
+    ModuleType::of::<window::Window>(),
+    ModuleType::of::<deadband::Deadband>(),
+    ModuleType::of::<dedupe::Dedupe>(),
+    ModuleType::of::<alarm::Alarm>(),
 ];

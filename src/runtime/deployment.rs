@@ -43,6 +43,7 @@ pub struct Standing {
 struct Monitor {
     info: Arc<ModuleInfo>,
     queue: Queue,
+    state_queues: Option<StateQueues>,
     log_target: Arc<str>,
     live: Mutex<Live>,
 }
@@ -83,8 +84,18 @@ pub fn queue_prefix(flow: &FlowId) -> String {
     format!("flow/{flow}/")
 }
 
-pub fn queue_name(flow: &FlowId, key: &ModuleKey) -> String {
-    format!("{}{key}", queue_prefix(flow))
+/// The names of the queues that `spec` has under `key`: its input, then any [`StateQueues`]. A state is
+/// named for its type, so that a module of another type cannot take it over.
+pub fn queue_names(flow: &FlowId, key: &ModuleKey, spec: &ModuleSpec) -> Vec<String> {
+    let input = format!("{}{key}", queue_prefix(flow));
+    let state = spec.profile.stateful.then(|| [format!("{input}/{}", spec.module_type.name), format!("{input}/outbox")]);
+    [input].into_iter().chain(state.into_iter().flatten()).collect()
+}
+
+#[derive(Clone)]
+pub struct StateQueues {
+    pub log: Queue,
+    pub outbox: Queue,
 }
 
 impl Deployment {
@@ -157,7 +168,9 @@ impl Deployment {
 
 impl Monitor {
     fn new(flow: &Arc<FlowInfo>, spec: &ModuleSpec, store: &Store) -> Self {
-        let (hosting, queue) = (&spec.hosting, store.queue(&queue_name(&flow.id, &spec.key)));
+        let queues: Vec<_> = queue_names(&flow.id, &spec.key, spec).iter().map(|name| store.queue(name)).collect();
+        let (hosting, queue) = (&spec.hosting, queues[0].clone());
+        let state_queues = <[Queue; 3]>::try_from(queues).ok().map(|[_, log, outbox]| StateQueues { log, outbox });
         let queue_info = QueueInfo {
             mode: format!("{:?}", hosting.queue.mode),
             size: hosting.queue.size,
@@ -181,6 +194,7 @@ impl Monitor {
             log_target: logs::target(&flow.id, Some((&spec.key, &spec.name))),
             info: Arc::new(ModuleInfo { flow: flow.clone(), id, name: spec.name.clone(), queue: queue_info }),
             live: Mutex::new(live),
+            state_queues,
             queue,
         }
     }
@@ -209,6 +223,10 @@ impl DeployedModule {
     /// Every module has one, persistent or not: restored dead letters go there.
     pub fn queue(&self) -> &Queue {
         &self.monitor().queue
+    }
+
+    pub fn state_queues(&self) -> Option<&StateQueues> {
+        self.monitor().state_queues.as_ref()
     }
 
     pub fn log_target(&self) -> &Arc<str> {

@@ -97,13 +97,13 @@ impl Hosted {
             access: Access::new(&self.services.settings, folder.is_some(), folder.unwrap_or(Path::new(""))),
         };
         let limit = module.spec().hosting.init_timeout;
-        let built = match timeout(limit, guarded(module.spec().blueprint.build(&cx))).await {
-            Ok(Ok(built)) => built.map_err(|failure| failure.reason),
+        let built = match timeout(limit, guarded(Worker::build(module, &self.inbox.spool.store, cx))).await {
+            Ok(Ok(built)) => built,
             Ok(Err(panic)) => Err(panic.0),
             Err(_) => Err(format!("It did not initialise within its initTimeout of {}", Period(limit))),
         };
         endpoints::set_open(&self.services, module, built.is_ok()).await;
-        let worker = Worker::new(built?, cx);
+        let worker = built?;
         if self.wanted.get() {
             module.set_trouble(Cause::CannotStart, None);
             module.set_trouble(Cause::Crashed, None);

@@ -9,10 +9,12 @@ mod give_up;
 mod hosted;
 mod inbox;
 mod lane;
+mod outbox;
 mod outlet;
 mod probation;
 mod pump;
 mod spool;
+mod stateful;
 mod worker;
 
 use std::rc::Rc;
@@ -91,6 +93,8 @@ impl Actor for Host {
             let pump = async {
                 if hosted.is_source() {
                     pump::pump(&hosted).await;
+                } else if let Some(queues) = hosted.module().state_queues() {
+                    outbox::empty(&hosted, &queues.outbox).await;
                 }
             };
             // Modules' panics are caught nearer to them, so one that gets here is the host's own.

@@ -49,9 +49,9 @@ struct News {
 }
 
 /// A stored message starts a claim of its own, and is deleted when that is done.
-struct StoredClaims {
-    queue: Queue,
-    again: mpsc::UnboundedSender<u64>,
+pub struct StoredClaims {
+    pub queue: Queue,
+    pub again: mpsc::UnboundedSender<u64>,
 }
 
 impl Settle for StoredClaims {
@@ -138,6 +138,10 @@ impl Spool {
 
     pub fn has_read_all(&self) -> bool {
         !self.reading.get() || self.cursor.get() >= self.claims.queue.state().next_seq
+    }
+
+    pub fn is_reading(&self) -> bool {
+        self.reading.get()
     }
 
     pub fn set_reading(&self, reading: bool) {

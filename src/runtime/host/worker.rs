@@ -6,7 +6,10 @@ use std::panic::AssertUnwindSafe;
 use futures_util::FutureExt;
 use tokio::sync::Mutex;
 
-use crate::message::Delivery;
+use super::stateful::StatefulAction;
+use crate::runtime::deployment::DeployedModule;
+use crate::store::Store;
+use crate::message::{Delivery, Message};
 use crate::module::{
     Action, Context, Failure, FailureKind, Instance, Output, Pipeline, Port, Source, Transform, Verdict,
 };
@@ -40,20 +43,22 @@ enum Role {
 }
 
 impl Worker {
-    pub fn new(instance: Instance, cx: Context) -> Self {
+    pub async fn build(module: &DeployedModule, store: &Store, cx: Context) -> Result<Self, String> {
+        let instance = module.spec().blueprint.build(&cx).await.map_err(|failure| failure.reason)?;
         let role = match instance {
             Instance::Source(source) => Role::Source(Mutex::new(source)),
             Instance::Transform(transform) => Role::Transform(transform),
+            Instance::Stateful(machine) => Role::Action(Box::new(StatefulAction::load(machine, module, store, cx.clock).await?)),
             Instance::Action(action) => Role::Action(action),
         };
-        Self { role, cx: Some(cx) }
+        Ok(Self { role, cx: Some(cx) })
     }
 
     /// What the lanes of a source run. With a queue of its own, a source has every shared setting too.
     pub fn passing() -> Self {
         struct Pass;
         impl Transform for Pass {
-            fn apply(&self, _: &crate::message::Message) -> Verdict {
+            fn apply(&self, _: &Message) -> Verdict {
                 Ok(Output::Pass(Port::MAIN))
             }
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::orphans::Succession;
+use super::orphans::{Heir, Succession};
 use super::{Entry, Roster, entry};
 use crate::event::{Event, Initiator, Status};
 use crate::flow::{self, Flow};
@@ -89,9 +89,9 @@ impl Roster {
             .flow
             .modules
             .iter()
-            .map(|spec| (&spec.key, draft.former(&spec.key, spec.renamed_from.as_ref(), current)))
+            .map(|spec| (spec, draft.former(&spec.key, spec.renamed_from.as_ref(), current)))
             .collect();
-        let succession = Succession::plan(&self.parts.store, &id, heirs.iter().copied());
+        let succession = Succession::plan(&self.parts.store, &id, &heirs);
         let wishes = flows.get(&id).map_or_else(Wishes::default, |entry| inherit(&entry.wishes, &heirs, by));
         let number = old.as_ref().map_or(1, |old| old.version.number + 1);
         let Draft { flow, text, trusted_folder, discard, .. } = draft;
@@ -125,7 +125,7 @@ impl Roster {
 
     pub(super) async fn delete(&self, id: &FlowId, discard: bool) -> Result<(), RuntimeError> {
         let mut flows = self.turn().await?;
-        let (succession, own) = (Succession::plan(&self.parts.store, id, std::iter::empty()), id.clone());
+        let (succession, own) = (Succession::plan(&self.parts.store, id, &[]), id.clone());
         let write = move |txn: &mut Txn| versions::delete(txn, &own);
         let why = ("Stopped to be deleted", Initiator::Cloud);
         if let Err(refusal) = self.retire(Some(entry(&mut flows, id)?), succession, discard, why, write).await {
@@ -187,10 +187,10 @@ impl Roster {
 }
 
 /// A deploy through the API starts a stopped flow. A changed file lifts a halt, but not an operator's stop.
-fn inherit(wishes: &Wishes, heirs: &[(&ModuleKey, Option<&ModuleKey>)], by: Initiator) -> Wishes {
-    let wish = |(key, former): &(&ModuleKey, Option<&ModuleKey>)| {
-        let wish = wishes.modules.get(*key).or_else(|| wishes.modules.get((*former)?))?;
-        Some(((*key).clone(), *wish))
+fn inherit(wishes: &Wishes, heirs: &[Heir], by: Initiator) -> Wishes {
+    let wish = |(spec, former): &Heir| {
+        let wish = wishes.modules.get(&spec.key).or_else(|| wishes.modules.get((*former)?))?;
+        Some((spec.key.clone(), *wish))
     };
     Wishes {
         stopped: wishes.stopped.clone().filter(|stopped| by == Initiator::Local && *stopped == Stopped::ByOperator),

@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
+use crate::flow::ModuleSpec;
 use crate::message::{FlowId, ModuleKey};
 use crate::runtime::Orphan;
-use crate::runtime::deployment::{queue_name, queue_prefix};
+use crate::runtime::deployment::{queue_names, queue_prefix};
 use crate::store::{Queue, QueueState, Result, Store, Table, Txn, View};
 
-#[derive(Clone)]
+/// A module, and the key whose data it takes over.
+pub type Heir<'a> = (&'a ModuleSpec, Option<&'a ModuleKey>);
+
 pub struct Succession {
     /// Queues that no module of the next version takes over.
     pub leaving: Vec<Queue>,
@@ -17,21 +20,18 @@ pub struct Succession {
 }
 
 impl Succession {
-    /// `next` gives each module of the next version, and the key whose data it takes over.
-    pub fn plan<'a>(
-        store: &Store,
-        flow: &FlowId,
-        next: impl Iterator<Item = (&'a ModuleKey, Option<&'a ModuleKey>)>,
-    ) -> Self {
+    pub fn plan(store: &Store, flow: &FlowId, next: &[Heir]) -> Self {
         let mut present: BTreeMap<_, _> =
             store.queues(&queue_prefix(flow)).into_iter().map(|queue| (queue.name().to_string(), queue)).collect();
         let (mut moving, mut kept) = (Vec::new(), BTreeSet::new());
-        for (key, former) in next {
-            let name = queue_name(flow, key);
-            // Whatever is under the next name already gives way, and so counts as leaving.
-            match former.and_then(|former| present.remove(&queue_name(flow, former))) {
-                Some(queue) => moving.push((queue, name)),
-                None => drop(kept.insert(name)),
+        for (spec, former) in next {
+            let mut formers = former.map(|former| queue_names(flow, former, spec)).into_iter().flatten();
+            for name in queue_names(flow, &spec.key, spec) {
+                // Whatever is under the next name already gives way, and so counts as leaving.
+                match formers.next().and_then(|former| present.remove(&former)) {
+                    Some(queue) => moving.push((queue, name)),
+                    None => drop(kept.insert(name)),
+                }
             }
         }
         Self {
@@ -46,19 +46,21 @@ impl Succession {
 
     /// What the leaving queues hold, in the states that `state` gives.
     pub fn orphans(&self, view: &View, state: impl Fn(&Queue) -> QueueState) -> Result<Vec<Orphan>> {
-        let mut orphans = Vec::new();
+        let mut orphans = BTreeMap::new();
         for queue in &self.leaving {
-            let (state, name, mut open_state) = (state(queue), queue.name(), false);
+            let (state, name) = (state(queue), queue.name());
+            let mut parts = name.split('/').skip(2);
+            let (module, is_state) = (parts.next().unwrap_or_default().to_owned(), parts.next().is_some());
+            let orphan = orphans.entry(module.clone()).or_insert(Orphan { module, queued: 0, dead_letters: 0, open_state: false });
+            orphan.dead_letters += state.letters;
+            orphan.queued += if is_state { 0 } else { state.len };
+            orphan.open_state |= is_state && state.len > 0;
             view.scan(Table::State, &queue.state_key(&[]), |_, _| {
-                open_state = true;
+                orphan.open_state = true;
                 ControlFlow::Break(())
             })?;
-            if state.len > 0 || state.letters > 0 || open_state {
-                let module = name.rsplit('/').next().unwrap_or_default().into();
-                orphans.push(Orphan { module, queued: state.len, dead_letters: state.letters, open_state });
-            }
         }
-        Ok(orphans)
+        Ok(orphans.into_values().filter(|it| it.queued > 0 || it.dead_letters > 0 || it.open_state).collect())
     }
 
     /// Deletes and renames the queues, unless that would orphan something: then it gives what.
