@@ -300,9 +300,14 @@ impl<'d, 'r> Graph<'d, 'r> {
                 }
             };
             if profile.stateful && draft.shared.persistent == Some(false) {
-                self.faults.advise(&draft.place, "a module with state is always persistent", "remove `persistent: false`");
+                self.faults.advise(
+                    &draft.place,
+                    "a module with state is always persistent",
+                    "remove `persistent: false`",
+                );
             }
-            persistent[module] = profile.stateful || draft.shared.persistent.unwrap_or(profile.persistent && !here.kept);
+            persistent[module] =
+                profile.stateful || draft.shared.persistent.unwrap_or(profile.persistent && !here.kept);
             if persistent[module] {
                 here.kept = false;
                 here.cut_off_by = here.cut_off_by.or(here.awaited.then_some(module));
@@ -323,7 +328,11 @@ impl<'d, 'r> Graph<'d, 'r> {
             let key = &cut.key;
             let message = format_args!("a reply cannot reach its caller from behind the persistent queue of `{key}`");
             let stateful = cut.profile().is_some_and(|profile| profile.stateful);
-            let advice = if stateful { format!("reply before `{key}`, which has state") } else { format!("set `persistent: false` on `{key}`") };
+            let advice = if stateful {
+                format!("reply before `{key}`, which has state")
+            } else {
+                format!("set `persistent: false` on `{key}`")
+            };
             self.faults.advise(&draft.place, message, advice);
         }
     }

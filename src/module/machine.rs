@@ -115,7 +115,10 @@ impl<M: Stateful> Keys<M> {
             (Entry::Occupied(entry), _) => (entry, false),
             (Entry::Vacant(_), None) => return Ok(()),
             (Entry::Vacant(_), _) if full => {
-                return Err(Failure::permanent(format!("it has state for limits.maxStateKeys ({}) keys already", self.most)));
+                return Err(Failure::permanent(format!(
+                    "it has state for limits.maxStateKeys ({}) keys already",
+                    self.most
+                )));
             }
             (Entry::Vacant(entry), Some((key, lineage))) => (entry.insert_entry(Row::new(key, lineage)), true),
         };
@@ -123,7 +126,15 @@ impl<M: Stateful> Keys<M> {
         let before = row.extras.lineage;
         row.extras.lineage = lineage.unwrap_or(before);
         let (outputs, maker) = (&mut self.outputs, &self.maker);
-        let mut keyed = Keyed { now, key: &row.key, state: &mut row.state, extras: &mut row.extras, outputs, maker, forgotten: false };
+        let mut keyed = Keyed {
+            now,
+            key: &row.key,
+            state: &mut row.state,
+            extras: &mut row.extras,
+            outputs,
+            maker,
+            forgotten: false,
+        };
         let (result, forgotten) = (call(&self.module, &mut keyed), keyed.forgotten);
         if result.is_err() {
             row.extras.lineage = before;
@@ -132,7 +143,9 @@ impl<M: Stateful> Keys<M> {
         }
         if forgotten || is_new && result.is_err() {
             entry.remove();
-        } else if let Some(wake) = row.extras.wake.filter(|wake| row.scheduled.is_none_or(|scheduled| *wake < scheduled)) {
+        } else if let Some(wake) =
+            row.extras.wake.filter(|wake| row.scheduled.is_none_or(|scheduled| *wake < scheduled))
+        {
             row.scheduled = Some(wake);
             self.timers.push(Reverse((wake, name)));
         }
@@ -160,7 +173,8 @@ impl<M: Stateful> Machine for Keys<M> {
         let Ok(Record::<Text, M::State>(name, stored)) = serde_json::from_slice(record) else { return false };
         let earlier = self.rows.remove(&name);
         if let Some(Stored(key, state, wake, lineage, kept, further)) = stored {
-            let (mut held, base) = earlier.filter(|_| kept > 0).map_or((Vec::new(), seq), |row| (row.extras.held, row.base));
+            let (mut held, base) =
+                earlier.filter(|_| kept > 0).map_or((Vec::new(), seq), |row| (row.extras.held, row.base));
             held.extend(further.into_iter().map(|Exact(value)| value));
             let wake = wake.map(|nanos| Timestamp(DateTime::from_timestamp_nanos(nanos)));
             let key = key.map_or_else(|| name.clone().into(), |Exact(key)| key);
@@ -173,7 +187,8 @@ impl<M: Stateful> Machine for Keys<M> {
 
     fn begin(&mut self, next_seq: u64, now: Timestamp) {
         self.next_seq = next_seq;
-        self.timers = self.rows.iter().filter_map(|(name, row)| Some(Reverse((row.scheduled?, name.clone())))).collect();
+        self.timers =
+            self.rows.iter().filter_map(|(name, row)| Some(Reverse((row.scheduled?, name.clone())))).collect();
         for (key, wake) in self.module.expected(now) {
             if !self.rows.contains_key(&name_of(&key)) {
                 let fresh = (key.clone(), Lineage(MessageId::of(format!("{key} {}", wake.0).as_bytes()), 0, false));
@@ -227,7 +242,14 @@ impl<M: Stateful> Machine for Keys<M> {
                 row.changed = false;
                 let key = row.key.as_str().is_none().then(|| Exact(row.key.clone()));
                 let wake = row.extras.wake.map(|wake| wake.0.timestamp_nanos_opt().unwrap_or(i64::MAX));
-                Stored(key, &row.state, wake, row.extras.lineage, kept, row.extras.held[kept..].iter().cloned().map(Exact).collect())
+                Stored(
+                    key,
+                    &row.state,
+                    wake,
+                    row.extras.lineage,
+                    kept,
+                    row.extras.held[kept..].iter().cloned().map(Exact).collect(),
+                )
             });
             log.push(|out| serde_json::to_writer(out, &Record(&name, stored)).expect("a state has a JSON form"));
             self.log.push_back((self.next_seq, name));

@@ -64,7 +64,14 @@ impl<S> Keyed<'_, S> {
     pub fn emit(&mut self, data: impl Into<Data>, fields: Map) {
         let Lineage(id, hops, from_notification) = &mut self.extras.lineage;
         *id = id.derive(self.maker, 0);
-        let meta = Meta { id: *id, time: self.now, fields: fields.into(), edition: 0, hops: *hops, from_notification: *from_notification };
+        let meta = Meta {
+            id: *id,
+            time: self.now,
+            fields: fields.into(),
+            edition: 0,
+            hops: *hops,
+            from_notification: *from_notification,
+        };
         self.outputs.push((Port::MAIN, Message { data: data.into(), meta, failure: None }));
     }
 

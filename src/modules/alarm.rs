@@ -76,12 +76,24 @@ impl Module for Alarm {
 
     fn check(&self) -> Vec<SettingFault> {
         let faults: [(bool, &[&str], &str); 4] = [
-            (self.high.is_none() && self.low.is_none() && self.silence.is_none(), &[], "an alarm needs high, low or silence"),
+            (
+                self.high.is_none() && self.low.is_none() && self.silence.is_none(),
+                &[],
+                "an alarm needs high, low or silence",
+            ),
             (self.high.is_some_and(|it| it.clear > Some(it.raise)), &["high", "clear"], "must not be above raise"),
-            (self.low.is_some_and(|it| it.clear.is_some_and(|clear| clear < it.raise)), &["low", "clear"], "must not be below raise"),
+            (
+                self.low.is_some_and(|it| it.clear.is_some_and(|clear| clear < it.raise)),
+                &["low", "clear"],
+                "must not be below raise",
+            ),
             (!self.expected.is_empty() && self.silence.is_none(), &["expected"], "has no effect without silence"),
         ];
-        faults.into_iter().filter(|(found, ..)| *found).map(|(_, path, reason)| SettingFault::new(path, reason)).collect()
+        faults
+            .into_iter()
+            .filter(|(found, ..)| *found)
+            .map(|(_, path, reason)| SettingFault::new(path, reason))
+            .collect()
     }
 
     async fn build(&self, cx: &Context) -> Result<Instance, Failure> {
@@ -90,7 +102,12 @@ impl Module for Alarm {
 }
 
 fn tell(keyed: &mut Keyed<Episodes>, alarm: &str, state: &str, since: i64) {
-    let fields = [("key", keyed.key.clone()), ("alarm", alarm.into()), ("state", state.into()), ("value", keyed.state.value.clone())];
+    let fields = [
+        ("key", keyed.key.clone()),
+        ("alarm", alarm.into()),
+        ("state", state.into()),
+        ("value", keyed.state.value.clone()),
+    ];
     keyed.emit(fields.into_iter().chain([("since", at(since).into())]).collect::<Map>(), Map::new());
 }
 
@@ -132,12 +149,17 @@ impl Stateful for Alarm {
     }
 
     fn expected(&self, now: Timestamp) -> Vec<(Value, Timestamp)> {
-        self.silence.iter().flat_map(|silence| self.expected.iter().map(move |key| (key.clone(), now.plus(silence.0)))).collect()
+        self.silence
+            .iter()
+            .flat_map(|silence| self.expected.iter().map(move |key| (key.clone(), now.plus(silence.0))))
+            .collect()
     }
 
     fn apply(&self, message: &Message, keyed: &mut Keyed<Episodes>) -> Result<(), Failure> {
-        let (now, watches_number) = (keyed.now.0.timestamp_millis(), self.value.is_some() || self.high.or(self.low).is_some());
-        let value = if watches_number { super::reading::number_of(self.value.as_ref(), message)? } else { Some(Value::Null) };
+        let (now, watches_number) =
+            (keyed.now.0.timestamp_millis(), self.value.is_some() || self.high.or(self.low).is_some());
+        let value =
+            if watches_number { super::reading::number_of(self.value.as_ref(), message)? } else { Some(Value::Null) };
         let Some(value) = value else {
             keyed.state.heard.get_or_insert(now);
             self.look(keyed);
@@ -175,7 +197,9 @@ mod tests {
     use crate::modules::replay::outputs;
 
     fn told(settings: serde_json::Value, inputs: &[(u64, serde_json::Value)]) -> Vec<String> {
-        let line = |it: serde_json::Value| format!("{} {} {} {}", it["key"], it["alarm"], it["state"], it["value"]).replace('"', "");
+        let line = |it: serde_json::Value| {
+            format!("{} {} {} {}", it["key"], it["alarm"], it["state"], it["value"]).replace('"', "")
+        };
         outputs::<Alarm>(settings, inputs).into_iter().map(line).collect()
     }
 
@@ -183,7 +207,16 @@ mod tests {
     fn a_noisy_value_raises_and_clears_once_per_episode() {
         let inputs = [79, 81, 78, 82, 75, 76, 9, 90].map(|value| (0, json!(value)));
         let lines = told(json!({ "high": { "raise": 80, "clear": 75 }, "low": { "raise": 10 } }), &inputs);
-        assert_eq!(lines, ["null high raised 81", "null high cleared 75", "null low raised 9", "null low cleared 90", "null high raised 90"]);
+        assert_eq!(
+            lines,
+            [
+                "null high raised 81",
+                "null high cleared 75",
+                "null low raised 9",
+                "null low cleared 90",
+                "null high raised 90"
+            ]
+        );
     }
 
     #[test]
@@ -196,6 +229,9 @@ mod tests {
     fn a_key_is_silent_when_it_stops_or_never_starts() {
         let settings = json!({ "key": "data", "silence": "10s", "expected": ["a", "b"] });
         let lines = told(settings, &[(5, json!("a")), (14, json!("a")), (20, json!("b"))]);
-        assert_eq!(lines, ["b silent raised null", "b silent cleared null", "a silent raised null", "b silent raised null"]);
+        assert_eq!(
+            lines,
+            ["b silent raised null", "b silent cleared null", "a silent raised null", "b silent raised null"]
+        );
     }
 }

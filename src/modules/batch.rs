@@ -25,15 +25,23 @@ pub struct Batch {
 
 impl Default for Batch {
     fn default() -> Self {
-        Self { key: None, count: const { NonZero::new(100).unwrap() }, max_bytes: Size(1 << 20), max_wait: Period(Duration::from_secs(1)) }
+        Self {
+            key: None,
+            count: const { NonZero::new(100).unwrap() },
+            max_bytes: Size(1 << 20),
+            max_wait: Period(Duration::from_secs(1)),
+        }
     }
 }
 
 impl Module for Batch {
     const TYPE: &str = "batch";
     const KIND: Kind = Kind::Transform;
-    const EXAMPLE: Example =
-        Example { settings: "count: 2\nmaxWait: 5s", input: "{\"n\":1}\n{\"n\":2}\n{\"n\":3}", output: "[{\"n\":1},{\"n\":2}]\n[{\"n\":3}]" };
+    const EXAMPLE: Example = Example {
+        settings: "count: 2\nmaxWait: 5s",
+        input: "{\"n\":1}\n{\"n\":2}\n{\"n\":3}",
+        output: "[{\"n\":1},{\"n\":2}]\n[{\"n\":3}]",
+    };
 
     fn profile(&self) -> Profile {
         Profile::stateful()
@@ -90,7 +98,8 @@ mod tests {
 
     #[test]
     fn a_batch_closes_by_count_by_time_or_before_it_would_be_too_large() {
-        let inputs = [(0, 1), (0, 2), (0, 3), (1, 4), (5, 5), (6, 6), (7, 1234567), (7, 8)].map(|(at, n)| (at, json!(n)));
+        let inputs =
+            [(0, 1), (0, 2), (0, 3), (1, 4), (5, 5), (6, 6), (7, 1234567), (7, 8)].map(|(at, n)| (at, json!(n)));
         let expected = [json!([1, 2, 3]), json!([4, 5]), json!([6]), json!([1234567]), json!([8])];
         assert_eq!(outputs::<Batch>(json!({ "count": 3, "maxWait": "5s", "maxBytes": 6 }), &inputs), expected);
     }

@@ -3,7 +3,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::expr::Expr;
 use crate::message::{Message, Timestamp, Value};
-use crate::module::{Context, Exact, Example, Failure, Instance, Keyed, Kind, Module, Port, Profile, SettingFault, Stateful};
+use crate::module::{
+    Context, Exact, Example, Failure, Instance, Keyed, Kind, Module, Port, Profile, SettingFault, Stateful,
+};
 use crate::settings::Period;
 
 /// Reports by exception: passes a message when its value has moved from the last one that was passed.
@@ -54,10 +56,15 @@ impl Module for Deadband {
 impl Deadband {
     fn has_moved(&self, sent: &Value, now: &Value) -> bool {
         match (sent, now) {
-            (Value::List(sent), Value::List(now)) => sent.len() != now.len() || sent.iter().zip(&**now).any(|(a, b)| self.has_moved(a, b)),
+            (Value::List(sent), Value::List(now)) => {
+                sent.len() != now.len() || sent.iter().zip(&**now).any(|(a, b)| self.has_moved(a, b))
+            }
             (Value::Map(sent), Value::Map(now)) => {
                 // Keys nearly always come in the same order, which spares a search for each.
-                let mut pairs = sent.iter().zip(now.iter()).map(|((key, a), (other, b))| (a, if key == other { Some(b) } else { now.get(key) }));
+                let mut pairs = sent
+                    .iter()
+                    .zip(now.iter())
+                    .map(|((key, a), (other, b))| (a, if key == other { Some(b) } else { now.get(key) }));
                 sent.len() != now.len() || pairs.any(|(a, b)| b.is_none_or(|b| self.has_moved(a, b)))
             }
             _ => match (sent.as_f64(), now.minus(sent)) {
@@ -77,7 +84,9 @@ impl Stateful for Deadband {
 
     fn apply(&self, message: &Message, keyed: &mut Keyed<Option<Sent>>) -> Result<(), Failure> {
         let (value, Timestamp(now)) = (super::reading::value_of(self.value.as_ref(), message)?, keyed.now);
-        let is_due = |at: i64| self.heartbeat.is_some_and(|every| u128::from(now.timestamp_millis().abs_diff(at)) >= every.0.as_millis());
+        let is_due = |at: i64| {
+            self.heartbeat.is_some_and(|every| u128::from(now.timestamp_millis().abs_diff(at)) >= every.0.as_millis())
+        };
         if keyed.state.as_ref().is_none_or(|Sent(Exact(sent), at)| self.has_moved(sent, &value) || is_due(*at)) {
             *keyed.state = Some(Sent(Exact(value), now.timestamp_millis()));
             keyed.pass(Port::MAIN, message);

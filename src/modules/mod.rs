@@ -3,11 +3,11 @@
 //! Each is a settings struct with its example, its logic and its tests, and one line in [`CATALOG`].
 //! None uses actix or heed: queues, retries and acknowledgement are the host's work.
 
-mod file_out;
 mod alarm;
 mod batch;
 mod deadband;
 mod dedupe;
+mod file_out;
 mod filter;
 mod http_in;
 mod http_request;
@@ -18,6 +18,8 @@ mod mqtt_in;
 mod mqtt_out;
 mod reading;
 mod remote_broker;
+#[cfg(test)]
+mod replay;
 mod reply;
 mod route;
 mod split;
@@ -25,8 +27,6 @@ mod split;
 mod tests;
 mod timer;
 mod websocket_in;
-#[cfg(test)]
-mod replay;
 mod window;
 
 use crate::module::{Catalog, ModuleType};

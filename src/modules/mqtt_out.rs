@@ -27,6 +27,7 @@ pub struct MqttOut {
     /// At 0 a remote broker acknowledges nothing, so a lost connection loses what was on its way.
     #[serde(default)]
     qos: Qos,
+    /// Asks the broker to keep the last message of each topic for later subscribers.
     #[serde(default)]
     retain: bool,
     #[serde(flatten)]

@@ -7,7 +7,10 @@ use crate::message::{Map, Message, MessageId, Timestamp, Value};
 use crate::module::{Keys, Machine, Module, Port, Stateful};
 
 /// Each input is the second at which it arrives, and its `data`. Then a year passes.
-pub fn all_outputs<M: Module + Stateful>(settings: serde_json::Value, inputs: &[(u64, serde_json::Value)]) -> Vec<(Port, serde_json::Value)> {
+pub fn all_outputs<M: Module + Stateful>(
+    settings: serde_json::Value,
+    inputs: &[(u64, serde_json::Value)],
+) -> Vec<(Port, serde_json::Value)> {
     let second = |second| Timestamp::default().plus(Duration::from_secs(second));
     let run = |restart_every: usize| {
         let (mut log, mut next_seq, mut outputs) = (BTreeMap::<u64, Vec<u8>>::new(), 0, Vec::new());
@@ -22,7 +25,8 @@ pub fn all_outputs<M: Module + Stateful>(settings: serde_json::Value, inputs: &[
             }
             let machine = machine.as_mut().unwrap();
             if let Some((at, data)) = inputs.get(step) {
-                let mut message = Message::arrived(second(*at), serde_json::from_value::<Value>(data.clone()).unwrap(), Map::new());
+                let mut message =
+                    Message::arrived(second(*at), serde_json::from_value::<Value>(data.clone()).unwrap(), Map::new());
                 message.meta.id = MessageId::of(&step.to_le_bytes());
                 machine.apply(&message).unwrap();
             } else {
@@ -32,7 +36,12 @@ pub fn all_outputs<M: Module + Stateful>(settings: serde_json::Value, inputs: &[
             log.retain(|seq, _| !changes.obsolete.contains(seq));
             log.extend((next_seq..).zip(changes.log.iter().map(<[u8]>::to_vec)));
             next_seq += changes.log.len() as u64;
-            outputs.extend(changes.outputs.into_iter().map(|(port, it)| (port, serde_json::to_value(it.data.readable()).unwrap(), it.meta.id)));
+            outputs.extend(
+                changes
+                    .outputs
+                    .into_iter()
+                    .map(|(port, it)| (port, serde_json::to_value(it.data.readable()).unwrap(), it.meta.id)),
+            );
         }
         assert!(log.len() < 1100, "the log is not cleaned");
         outputs
@@ -43,6 +52,13 @@ pub fn all_outputs<M: Module + Stateful>(settings: serde_json::Value, inputs: &[
 }
 
 /// Those of [`all_outputs`] that leave by the main port.
-pub fn outputs<M: Module + Stateful>(settings: serde_json::Value, inputs: &[(u64, serde_json::Value)]) -> Vec<serde_json::Value> {
-    all_outputs::<M>(settings, inputs).into_iter().filter(|(port, _)| *port == Port::MAIN).map(|(_, data)| data).collect()
+pub fn outputs<M: Module + Stateful>(
+    settings: serde_json::Value,
+    inputs: &[(u64, serde_json::Value)],
+) -> Vec<serde_json::Value> {
+    all_outputs::<M>(settings, inputs)
+        .into_iter()
+        .filter(|(port, _)| *port == Port::MAIN)
+        .map(|(_, data)| data)
+        .collect()
 }

@@ -1,14 +1,15 @@
 //! What the tests of all modules share, and the test of their examples.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
 use super::CATALOG;
 use crate::ingest::Ingest;
-use crate::message::{Data, Format, Map, Message};
-use crate::module::{Clock, Context, Instance, Kind, Output, Services, Transform};
+use crate::message::{Data, Format, Map, Message, Timestamp};
+use crate::module::{Clock, Context, Instance, Kind, Output, Port, Services, Transform};
 use crate::mqtt::Broker;
 use crate::settings::{Access, Settings};
 use crate::store::Store;
@@ -56,9 +57,18 @@ async fn every_example_is_valid_and_each_transform_gives_the_output_it_shows() {
         let name = module.name;
         let blueprint = (module.parse)(&settings(module.example.settings)).unwrap_or_else(|it| panic!("{name}: {it}"));
         assert_eq!(blueprint.check(), [], "{name}");
-        if module.kind == Kind::Transform {
-            let Ok(Instance::Transform(transform)) = blueprint.build(&bench.cx).await else { panic!("{name}") };
-            let outputs = outputs(&*transform, &message(module.example.input));
+        // An example whose outputs hold times describes them in words.
+        if module.kind == Kind::Transform && !module.example.output.starts_with("a message") {
+            let outputs = match blueprint.build(&bench.cx).await.unwrap() {
+                Instance::Transform(transform) => outputs(&*transform, &message(module.example.input)),
+                Instance::Stateful(mut machine) => {
+                    module.example.input.lines().for_each(|line| machine.apply(&message(line)).unwrap());
+                    machine.advance(Timestamp::now().plus(Duration::from_secs(3600)));
+                    let sent = machine.take_changes().outputs.into_iter();
+                    sent.filter_map(|(port, output)| (port == Port::MAIN).then_some(output)).collect()
+                }
+                _ => panic!("{name} is not a transform"),
+            };
             let lines: Vec<_> =
                 outputs.iter().map(|it| serde_json::to_string(it.data.value().unwrap()).unwrap()).collect();
             assert_eq!(lines.join("\n"), module.example.output, "{name}");

@@ -87,7 +87,12 @@ impl Statistics {
         self.count += 1;
         self.sum = match (&self.sum, value) {
             (Value::Int(sum), Value::Int(value)) if sum.checked_add(*value).is_some() => (sum + value).into(),
-            (sum, value) => sum.as_f64().zip(value.as_f64()).map(|(sum, value)| sum + value).filter(|sum| sum.is_finite()).map_or(Value::Null, Value::from),
+            (sum, value) => sum
+                .as_f64()
+                .zip(value.as_f64())
+                .map(|(sum, value)| sum + value)
+                .filter(|sum| sum.is_finite())
+                .map_or(Value::Null, Value::from),
         };
         if value.minus(&self.min) < Some(0.0) {
             self.min = value.clone();
@@ -129,8 +134,12 @@ impl Module for Window {
         let (size, slide) = (self.size.0.as_millis(), self.slide.unwrap_or(self.size).0.as_millis());
         let fault = match () {
             () if size == 0 => SettingFault::new(&["size"], "must be at least 1ms"),
-            () if slide > size => SettingFault::new(&["slide"], "must not be longer than size, or readings would fall between windows"),
-            () if slide * MOST_OVERLAP < size => SettingFault::new(&["slide"], format!("must be at least size divided by {MOST_OVERLAP}")),
+            () if slide > size => {
+                SettingFault::new(&["slide"], "must not be longer than size, or readings would fall between windows")
+            }
+            () if slide * MOST_OVERLAP < size => {
+                SettingFault::new(&["slide"], format!("must be at least size divided by {MOST_OVERLAP}"))
+            }
             () => return Vec::new(),
         };
         vec![fault]
@@ -146,7 +155,9 @@ impl Window {
         let Some(time) = &self.time else { return Ok(message.meta.time.0.timestamp_millis()) };
         let Timestamp(time) = match time.eval(message)? {
             Value::Timestamp(time) => time,
-            Value::Text(text) => text.parse().map_err(|_| Failure::permanent(format!("time: {text:.60?} is not an RFC 3339 time with an offset")))?,
+            Value::Text(text) => text
+                .parse()
+                .map_err(|_| Failure::permanent(format!("time: {text:.60?} is not an RFC 3339 time with an offset")))?,
             other => return Err(Failure::permanent(format!("time: gave {}, not a timestamp", other.kind()))),
         };
         Ok(time.timestamp_millis())
@@ -154,14 +165,28 @@ impl Window {
 
     /// Emits the windows that end by `until`.
     fn close(&self, keyed: &mut Keyed<Windows>, until: i64) {
-        while let Some(((end, start), it)) = keyed.state.open.first_entry().filter(|first| first.key().0 <= until).map(|first| first.remove_entry()) {
+        while let Some(((end, start), it)) =
+            keyed.state.open.first_entry().filter(|first| first.key().0 <= until).map(|first| first.remove_entry())
+        {
             // A window that lies past the key's last reading came from a glitch, and closes no others.
             if start <= keyed.state.last {
                 keyed.state.closed = keyed.state.closed.max(Some(end));
             }
             let mean = it.sum.as_f64().map_or(Value::Null, |sum| (sum / it.count as f64).into());
-            let span = [("key", keyed.key.clone()), ("start", at(start).into()), ("end", at(end).into()), ("count", it.count.into())];
-            let numbers = [("min", it.min), ("max", it.max), ("mean", mean), ("sum", it.sum), ("first", it.first.1), ("last", it.last.1)];
+            let span = [
+                ("key", keyed.key.clone()),
+                ("start", at(start).into()),
+                ("end", at(end).into()),
+                ("count", it.count.into()),
+            ];
+            let numbers = [
+                ("min", it.min),
+                ("max", it.max),
+                ("mean", mean),
+                ("sum", it.sum),
+                ("first", it.first.1),
+                ("last", it.last.1),
+            ];
             keyed.emit(span.into_iter().chain(numbers).collect::<Map>(), Map::new());
         }
     }
@@ -194,7 +219,12 @@ impl Stateful for Window {
             return Ok(());
         }
         for (start, value) in open.zip(value.iter().cycle()) {
-            keyed.state.open.entry((start + size, start)).and_modify(|it| it.add(time, value)).or_insert_with(|| Statistics::of(time, value));
+            keyed
+                .state
+                .open
+                .entry((start + size, start))
+                .and_modify(|it| it.add(time, value))
+                .or_insert_with(|| Statistics::of(time, value));
         }
         keyed.state.last = time;
         let watermark = time - millis(self.lateness);
@@ -210,7 +240,10 @@ impl Stateful for Window {
         if keyed.state.open.is_empty() {
             return keyed.forget();
         }
-        self.close(keyed, if self.time.is_some() { i64::MAX } else { keyed.now.0.timestamp_millis() - millis(self.lateness) });
+        self.close(
+            keyed,
+            if self.time.is_some() { i64::MAX } else { keyed.now.0.timestamp_millis() - millis(self.lateness) },
+        );
         self.plan(keyed);
     }
 }
@@ -223,7 +256,10 @@ mod tests {
     use crate::modules::replay::{all_outputs, outputs};
 
     fn fields(windows: &[serde_json::Value], names: &[&str]) -> serde_json::Value {
-        windows.iter().map(|window| names.iter().map(|name| window[name].clone()).collect::<serde_json::Value>()).collect()
+        windows
+            .iter()
+            .map(|window| names.iter().map(|name| window[name].clone()).collect::<serde_json::Value>())
+            .collect()
     }
 
     /// A reading that its sensor dated `second`, and that arrives after 100 s.
@@ -252,8 +288,10 @@ mod tests {
 
     #[test]
     fn a_straggler_counts_within_the_lateness_and_is_late_after_it() {
-        let inputs = [reading("a", 5, 1), reading("a", 12, 2), reading("a", 1, 4), reading("a", 13, 8), reading("a", 9, 16)];
-        let (late, windows): (Vec<_>, Vec<_>) = all_outputs::<Window>(by_event_time("3s"), &inputs).into_iter().partition(|(port, _)| *port == LATE);
+        let inputs =
+            [reading("a", 5, 1), reading("a", 12, 2), reading("a", 1, 4), reading("a", 13, 8), reading("a", 9, 16)];
+        let (late, windows): (Vec<_>, Vec<_>) =
+            all_outputs::<Window>(by_event_time("3s"), &inputs).into_iter().partition(|(port, _)| *port == LATE);
         let windows: Vec<_> = windows.into_iter().map(|(_, window)| window).collect();
         assert_eq!(fields(&windows, &["sum", "first"]), json!([[5, 4], [10, 2]]));
         assert_eq!(late, [(LATE, inputs[4].1.clone())]);
@@ -261,7 +299,13 @@ mod tests {
 
     #[test]
     fn a_wrong_clock_spoils_no_other_key_and_only_one_window_of_its_own() {
-        let inputs = [reading("a", 1, 1), reading("b", 1, 1), reading("b", 9_000_000, 0), reading("a", 2, 1), reading("b", 11, 5)];
+        let inputs = [
+            reading("a", 1, 1),
+            reading("b", 1, 1),
+            reading("b", 9_000_000, 0),
+            reading("a", 2, 1),
+            reading("b", 11, 5),
+        ];
         let windows = outputs::<Window>(by_event_time("0"), &inputs);
         assert_eq!(fields(&windows, &["key", "sum"]), json!([["b", 1], ["a", 2], ["b", 5], ["b", 0]]));
     }

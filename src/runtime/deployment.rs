@@ -88,7 +88,8 @@ pub fn queue_prefix(flow: &FlowId) -> String {
 /// named for its type, so that a module of another type cannot take it over.
 pub fn queue_names(flow: &FlowId, key: &ModuleKey, spec: &ModuleSpec) -> Vec<String> {
     let input = format!("{}{key}", queue_prefix(flow));
-    let state = spec.profile.stateful.then(|| [format!("{input}/{}", spec.module_type.name), format!("{input}/outbox")]);
+    let state =
+        spec.profile.stateful.then(|| [format!("{input}/{}", spec.module_type.name), format!("{input}/outbox")]);
     [input].into_iter().chain(state.into_iter().flatten()).collect()
 }
 

@@ -168,12 +168,17 @@ impl FlowView {
             flow_id: deployment.version.uuid,
             deployed_at: deployment.version.deployed_at,
             running: state == FlowState::Started,
-            queued: deployment.modules().map(|module| ModuleCounts::of(&module).queued).sum(),
+            queued: deployment.modules().map(|module| held(&module)).sum(),
             dead_letters: deployment.modules().map(|module| module.queue().state().letters).sum(),
             state,
             health,
         }
     }
+}
+
+/// The outbox is read between the queues on either side of it, so that a message on the move is not missed.
+fn held(module: &DeployedModule) -> u64 {
+    ModuleCounts::of(module).queued + module.state_queues().map_or(0, |queues| queues.outbox.state().len)
 }
 
 impl ModuleCounts {

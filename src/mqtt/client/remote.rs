@@ -23,7 +23,9 @@ pub struct Remote {
     pub broker: Option<Unresolved>,
     /// By default `millrace-NODE-FLOW-MODULE`. The remote broker keeps the messages of an `mqtt-in` under this id.
     client_id: Option<Unresolved>,
+    /// The user at the remote broker, unless `broker` names one.
     username: Option<Unresolved>,
+    /// Best written as `${env:NAME}` or `${file:PATH}`.
     password: Option<Unresolved>,
     /// For `mqtts://`: an authority to trust in place of the system's, and a client certificate.
     tls: Option<ClientTls>,
@@ -42,11 +44,13 @@ pub struct Remote {
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Will {
+    /// Where it is published.
     topic: String,
     /// Text is sent as it is, and anything else as JSON.
     payload: Value,
     #[serde(default)]
     qos: Qos,
+    /// Whether the broker keeps it for later subscribers.
     #[serde(default)]
     retain: bool,
 }

@@ -73,14 +73,13 @@ impl Inbox {
     /// Ends when every delivery is in the queue, on its way to disk, or dropped as the mode says.
     pub async fn offer(&self, deliveries: Vec<Delivery>) {
         let _turn = self.door.lock().await;
-        let (hosting, mut rest, mut may_drop) = (&self.module.spec().hosting, deliveries.into_iter(), false);
+        let (hosting, mut rest) = (&self.module.spec().hosting, deliveries.into_iter());
         while self.phase.get() != Phase::Refusing {
-            let before = rest.len();
             let disk_is_full = hosting.persistent && !self.spool.has_room(&self.module);
             match (hosting.persistent, disk_is_full) {
                 (true, true) => {}
                 (true, false) => self.spool.append(&self.module, &mut rest),
-                (false, _) => self.admit(&mut rest, may_drop),
+                (false, _) => self.admit(&mut rest),
             }
             if rest.len() == 0 {
                 return;
@@ -88,21 +87,20 @@ impl Inbox {
                 self.phase.set(Phase::Refusing);
             } else if disk_is_full {
                 tokio::select! { () = self.changed.notified() => {}, () = self.spool.store.room_changed() => {} }
-            } else if hosting.persistent || hosting.queue.mode == QueueMode::Wait || self.must_follow_stored() {
-                self.changed.notified().await;
             } else {
-                // A burst does not overflow a module that keeps up: it gets a turn before anything is dropped.
-                may_drop = rest.len() == before;
-                tokio::task::yield_now().await;
+                self.changed.notified().await;
             }
         }
     }
 
-    fn admit(&self, rest: &mut IntoIter<Delivery>, may_drop: bool) {
+    fn admit(&self, rest: &mut IntoIter<Delivery>) {
         if self.must_follow_stored() {
             return;
         }
         let (limits, mut backlog) = (self.module.spec().hosting.queue, self.backlog.borrow_mut());
+        // A burst does not overflow a module that keeps up: an idle one gets its turn before anything is dropped.
+        let is_busy = backlog.in_hand > 0 || self.is_stalled() || Instant::now() < self.next_start.get();
+        let may_drop = limits.mode != QueueMode::Wait && is_busy;
         while let Some(next) = rest.as_slice().first() {
             let size = next.message.size() as u64;
             if !may_drop && !backlog.unstored.has_room(limits, size) {
@@ -166,8 +164,8 @@ impl Inbox {
         }
         if let Some(seq) = batch.1.last().and_then(|ticket| ticket.seq) {
             self.spool.taken(seq);
-            self.changed.notify_waiters();
         }
+        self.changed.notify_waiters();
         batch
     }
 

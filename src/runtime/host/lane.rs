@@ -72,10 +72,7 @@ impl<'a> Lane<'a> {
         let inbox = &self.host.inbox;
         loop {
             let worker = self.host.lane_worker().await;
-            let connecting = guarded(worker.connect());
-            let connected =
-                if self.trouble == Trouble::None { connecting.await } else { inbox.stalling(connecting).await };
-            match connected {
+            match inbox.stalling(guarded(worker.connect())).await {
                 Ok(Ok(())) => self.work(&worker).await,
                 Ok(Err(failure)) => self.cannot_connect(&worker, failure).await,
                 Err(panic) => self.host.crashed(&worker, panic, true),

@@ -26,7 +26,11 @@ pub fn read<T>(view: &View, queue: &Queue, from: u64, decode: fn(&[u8]) -> T) ->
     view.records(queue, from, |seq, record| {
         records.push((seq, decode(record)));
         bytes += record.len();
-        if records.len() < READ_RECORDS && bytes < READ_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        if records.len() < READ_RECORDS && bytes < READ_BYTES {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
     })?;
     Ok(records)
 }
@@ -34,7 +38,8 @@ pub fn read<T>(view: &View, queue: &Queue, from: u64, decode: fn(&[u8]) -> T) ->
 /// Runs until the flow drains. What is unfinished then is sent again at the next start.
 pub async fn empty(host: &Hosted, outbox: &Queue) {
     let (again, mut wanted_again) = mpsc::unbounded_channel();
-    let (claims, mut out, mut cursor) = (Arc::new(StoredClaims { queue: outbox.clone(), again }), host.outlet.gather(), 0);
+    let (claims, mut out, mut cursor) =
+        (Arc::new(StoredClaims { queue: outbox.clone(), again }), host.outlet.gather(), 0);
     while host.inbox.spool.is_reading() {
         let (changed, state) = (outbox.changed(), outbox.state());
         if state.len == 0 || cursor >= state.next_seq {
@@ -42,7 +47,11 @@ pub async fn empty(host: &Hosted, outbox: &Queue) {
             continue;
         }
         let queue = outbox.clone();
-        let reading = host.inbox.spool.store.fetch(move |view| read(view, &queue, cursor, |record| (Port(record[0].into()), decode(&record[1..]))));
+        let reading = host
+            .inbox
+            .spool
+            .store
+            .fetch(move |view| read(view, &queue, cursor, |record| (Port(record[0].into()), decode(&record[1..]))));
         let Ok(records) = reading.await else {
             tokio::time::sleep(Duration::from_secs(1)).await;
             continue;

@@ -40,7 +40,12 @@ pub struct StatefulAction {
 }
 
 impl StatefulAction {
-    pub async fn load(mut machine: Box<dyn Machine>, module: &DeployedModule, store: &Store, clock: Clock) -> Result<Self, String> {
+    pub async fn load(
+        mut machine: Box<dyn Machine>,
+        module: &DeployedModule,
+        store: &Store,
+        clock: Clock,
+    ) -> Result<Self, String> {
         let queues = module.state_queues().ok_or("a stateful module must say so in its profile")?.clone();
         let cannot = |error: store::StoreError| format!("Cannot read its state: {error}");
         // An earlier instance may still have commits on their way.
@@ -48,7 +53,8 @@ impl StatefulAction {
         let mut from = 0;
         loop {
             let log = queues.log.clone();
-            let records = store.fetch(move |view| outbox::read(view, &log, from, <[u8]>::to_vec)).await.map_err(cannot)?;
+            let records =
+                store.fetch(move |view| outbox::read(view, &log, from, <[u8]>::to_vec)).await.map_err(cannot)?;
             let Some((last, _)) = records.last() else { break };
             from = last + 1;
             if !records.iter().all(|(seq, record)| machine.replay(*seq, record)) {
@@ -70,7 +76,10 @@ impl StatefulAction {
     }
 
     /// Works on the machine, and hands what that changed to the writer with the records that it took.
-    fn commit(&self, work: impl FnOnce(&mut dyn Machine) -> Vec<(u64, Fate)>) -> Option<LocalBoxFuture<'static, store::Result<()>>> {
+    fn commit(
+        &self,
+        work: impl FnOnce(&mut dyn Machine) -> Vec<(u64, Fate)>,
+    ) -> Option<LocalBoxFuture<'static, store::Result<()>>> {
         if self.spoilt.replace(true) {
             return None;
         }
@@ -83,7 +92,9 @@ impl StatefulAction {
         Some(Box::pin(self.store.insist(move |txn| {
             txn.remove(&input, &mut taken)?;
             txn.remove(&queues.log, &mut obsolete.clone().map(|seq| (seq, Fate::Completed)).collect())?;
-            for (queue, records) in [(&queues.log, &log), (&queues.outbox, &outbox)].into_iter().filter(|(_, records)| !records.is_empty()) {
+            for (queue, records) in
+                [(&queues.log, &log), (&queues.outbox, &outbox)].into_iter().filter(|(_, records)| !records.is_empty())
+            {
                 txn.append(queue, records.iter())?;
             }
             Ok(())
@@ -148,7 +159,12 @@ impl Action for StatefulAction {
                 let (mut taken, mut tally) = (Vec::with_capacity(batch.len()), Tally::default());
                 for Delivery { message, claim } in batch {
                     let result = machine.apply(message);
-                    taken.extend(claim.receipt(&mut tally).filter(|_| result.is_ok()).map(|receipt| (receipt.seq, Fate::Completed)));
+                    taken.extend(
+                        claim
+                            .receipt(&mut tally)
+                            .filter(|_| result.is_ok())
+                            .map(|receipt| (receipt.seq, Fate::Completed)),
+                    );
                     verdicts.push(result.map(|()| Output::Nothing));
                 }
                 taken
@@ -157,7 +173,9 @@ impl Action for StatefulAction {
             self.applied.notify_waiters();
             drop(turn);
             match committed {
-                Some(committed) => committed.await.map_or_else(|error| vec![Err(Failure::unreachable(error))], |()| verdicts),
+                Some(committed) => {
+                    committed.await.map_or_else(|error| vec![Err(Failure::unreachable(error))], |()| verdicts)
+                }
                 None => Vec::new(),
             }
         })

@@ -7,12 +7,12 @@ use futures_util::FutureExt;
 use tokio::sync::Mutex;
 
 use super::stateful::StatefulAction;
-use crate::runtime::deployment::DeployedModule;
-use crate::store::Store;
 use crate::message::{Delivery, Message};
 use crate::module::{
     Action, Context, Failure, FailureKind, Instance, Output, Pipeline, Port, Source, Transform, Verdict,
 };
+use crate::runtime::deployment::DeployedModule;
+use crate::store::Store;
 
 /// Small enough that the next module and the disk work on one batch while this one makes the next.
 const TRANSFORM_BATCH: usize = 128;
@@ -48,7 +48,9 @@ impl Worker {
         let role = match instance {
             Instance::Source(source) => Role::Source(Mutex::new(source)),
             Instance::Transform(transform) => Role::Transform(transform),
-            Instance::Stateful(machine) => Role::Action(Box::new(StatefulAction::load(machine, module, store, cx.clock).await?)),
+            Instance::Stateful(machine) => {
+                Role::Action(Box::new(StatefulAction::load(machine, module, store, cx.clock).await?))
+            }
             Instance::Action(action) => Role::Action(action),
         };
         Ok(Self { role, cx: Some(cx) })

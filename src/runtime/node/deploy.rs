@@ -151,7 +151,7 @@ impl Roster {
         if let Some(old) = old {
             let modules: Vec<_> = old.deployment.modules().collect();
             if !discard {
-                self.refuse_if_stuck(&succession, &modules)?;
+                Self::refuse_if_stuck(&succession, &modules)?;
             }
             let leaving = modules.iter().filter(|module| !discard && succession.is_leaving(module.queue()));
             self.pause(old, leaving.map(|module| module.place).collect(), reason, by).await;
@@ -168,12 +168,12 @@ impl Roster {
     }
 
     /// Spares a running flow a drain that cannot help. A module that works may well empty its queue in one.
-    fn refuse_if_stuck(&self, succession: &Succession, modules: &[DeployedModule]) -> Result<(), RuntimeError> {
+    fn refuse_if_stuck(succession: &Succession, modules: &[DeployedModule]) -> Result<(), RuntimeError> {
         let working = |key: &str| {
             let live = modules.iter().find(|module| module.id().key.as_str() == key).map(DeployedModule::live);
             live.is_some_and(|live| live.state == ModuleState::Started && live.health.status == Status::Ok)
         };
-        let orphans = self.parts.store.read(|view| succession.orphans(view, Queue::state))?;
+        let orphans = succession.orphans(Queue::state);
         let stuck =
             orphans.iter().any(|orphan| orphan.dead_letters > 0 || orphan.open_state || !working(&orphan.module));
         if stuck { Err(RuntimeError::WouldOrphan(orphans)) } else { Ok(()) }

@@ -1,13 +1,12 @@
 //! What becomes of a flow's queues when its modules change.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::ControlFlow;
 
 use crate::flow::ModuleSpec;
 use crate::message::{FlowId, ModuleKey};
 use crate::runtime::Orphan;
 use crate::runtime::deployment::{queue_names, queue_prefix};
-use crate::store::{Queue, QueueState, Result, Store, Table, Txn, View};
+use crate::store::{Queue, QueueState, Result, Store, Txn};
 
 /// A module, and the key whose data it takes over.
 pub type Heir<'a> = (&'a ModuleSpec, Option<&'a ModuleKey>);
@@ -45,27 +44,28 @@ impl Succession {
     }
 
     /// What the leaving queues hold, in the states that `state` gives.
-    pub fn orphans(&self, view: &View, state: impl Fn(&Queue) -> QueueState) -> Result<Vec<Orphan>> {
+    pub fn orphans(&self, state: impl Fn(&Queue) -> QueueState) -> Vec<Orphan> {
         let mut orphans = BTreeMap::new();
         for queue in &self.leaving {
             let (state, name) = (state(queue), queue.name());
             let mut parts = name.split('/').skip(2);
             let (module, is_state) = (parts.next().unwrap_or_default().to_owned(), parts.next().is_some());
-            let orphan = orphans.entry(module.clone()).or_insert(Orphan { module, queued: 0, dead_letters: 0, open_state: false });
+            let orphan = orphans.entry(module.clone()).or_insert(Orphan {
+                module,
+                queued: 0,
+                dead_letters: 0,
+                open_state: false,
+            });
             orphan.dead_letters += state.letters;
             orphan.queued += if is_state { 0 } else { state.len };
             orphan.open_state |= is_state && state.len > 0;
-            view.scan(Table::State, &queue.state_key(&[]), |_, _| {
-                orphan.open_state = true;
-                ControlFlow::Break(())
-            })?;
         }
-        Ok(orphans.into_values().filter(|it| it.queued > 0 || it.dead_letters > 0 || it.open_state).collect())
+        orphans.into_values().filter(|it| it.queued > 0 || it.dead_letters > 0 || it.open_state).collect()
     }
 
     /// Deletes and renames the queues, unless that would orphan something: then it gives what.
     pub fn apply(&self, txn: &mut Txn, discard: bool) -> Result<Vec<Orphan>> {
-        let orphans = if discard { Vec::new() } else { self.orphans(&txn.view(), |queue| txn.state(queue))? };
+        let orphans = if discard { Vec::new() } else { self.orphans(|queue| txn.state(queue)) };
         if orphans.is_empty() {
             self.leaving.iter().try_for_each(|queue| txn.delete_queue(queue))?;
             self.moving.iter().for_each(|(queue, name)| txn.rename_queue(queue, name));
