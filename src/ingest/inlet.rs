@@ -12,6 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
 use super::ticket::Ticket;
+use super::traffic::Traffic;
 use crate::message::{Delivery, Format};
 use crate::settings::Secret;
 
@@ -54,6 +55,7 @@ pub(super) struct Inlet {
     line: Mutex<Line>,
     /// Kibibytes of large bodies.
     room: Arc<Semaphore>,
+    pub traffic: Arc<Traffic>,
 }
 
 struct Gate {
@@ -71,11 +73,12 @@ struct Line {
 }
 
 impl Inlet {
-    pub fn new(max_message_size: usize) -> Arc<Self> {
+    pub fn new(max_message_size: usize, traffic: Arc<Traffic>) -> Arc<Self> {
         Arc::new(Self {
             gate: watch::Sender::new(Gate { open: true, options: None, timeout: Options::DEFAULT_TIMEOUT }),
             line: Mutex::default(),
             room: Arc::new(Semaphore::new(kibibytes(max_message_size) as usize * LARGEST_BODIES)),
+            traffic,
         })
     }
 
@@ -254,7 +257,8 @@ mod tests {
     const NEVER: Duration = Duration::from_secs(60);
 
     fn run(test: impl AsyncFnOnce(Arc<Inlet>)) {
-        actix_rt::System::new().block_on(async { timeout(NEVER / 2, test(Inlet::new(1024))).await.unwrap() });
+        actix_rt::System::new()
+            .block_on(async { timeout(NEVER / 2, test(Inlet::new(1024, Arc::default()))).await.unwrap() });
     }
 
     fn attach(inlet: &Arc<Inlet>) -> Arrivals {

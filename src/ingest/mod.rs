@@ -20,6 +20,7 @@ mod server;
 mod socket;
 mod table;
 mod ticket;
+mod traffic;
 
 use std::num::NonZero;
 use std::rc::Rc;
@@ -42,6 +43,8 @@ pub use self::route::{Accepts, InvalidPath, Method, PathPattern, Route};
 pub use self::server::{ListenError, Server, within_connection_limit};
 pub use self::table::RouteConflict;
 use self::table::Table;
+pub use self::traffic::HttpStats;
+use self::traffic::Traffic;
 use crate::message::{FlowId, ModuleId, ModuleKey};
 use crate::settings::{Endpoint, Settings};
 
@@ -63,11 +66,16 @@ pub struct Ingest(Arc<Shared>);
 struct Shared {
     settings: Arc<Settings>,
     table: RwLock<Table>,
+    traffic: Arc<Traffic>,
 }
 
 impl Ingest {
     pub fn new(settings: &Settings) -> Self {
-        Self(Arc::new(Shared { settings: Arc::new(settings.clone()), table: RwLock::default() }))
+        Self(Arc::new(Shared {
+            settings: Arc::new(settings.clone()),
+            table: RwLock::default(),
+            traffic: Arc::default(),
+        }))
     }
 
     /// Opens `httpAddress`, unless the endpoint is switched off. Call it within an actix system.
@@ -86,7 +94,13 @@ impl Ingest {
         // Half of the cores are left to the flows and the store.
         let workers = available_parallelism().map_or(1, |cores| MOST_WORKERS.min(cores.get() / 2));
         let workers = NonZero::new(workers).unwrap_or(NonZero::<usize>::MIN);
-        Server::start(Endpoint::Http, &terms, &settings.limits, workers, app).map(Some)
+        let server = Server::start(Endpoint::Http, &terms, &settings.limits, workers, app)?;
+        self.0.traffic.connections.get_or_init(|| server.open.clone());
+        Ok(Some(server))
+    }
+
+    pub fn stats(&self) -> HttpStats {
+        self.0.traffic.stats()
     }
 
     /// Whether `flow` could have these routes in place of its present ones.
@@ -98,7 +112,7 @@ impl Ingest {
     /// its state and its waiting requests. With no routes, the flow is forgotten.
     pub fn reserve(&self, flow: &FlowId, routes: Vec<(ModuleKey, Route)>) {
         let largest = self.0.settings.limits.max_message_size.as_usize();
-        self.0.table.write().replace(flow, routes, || Inlet::new(largest));
+        self.0.table.write().replace(flow, routes, || Inlet::new(largest, self.0.traffic.clone()));
     }
 
     /// A closed route answers 503 to all that has not entered the flow, and ends its WebSockets.

@@ -34,13 +34,15 @@ pub(super) async fn take(
         let granted = Box::pin(inlet.room_for(body.ceiling(), options.timeout)).await;
         room = Some(granted.map_err(|refusal| refused(refusal, id, None))?);
     }
-    let data = parse(request, options, body.finish().await?).await?;
+    let body = body.finish().await?;
+    let (bytes, data) = (body.len(), parse(request, options, body).await?);
 
     let message = Message::new(data, fields::of(request));
     let load = match message.data.value() {
         Ok(Value::List(items)) if options.split => Load::Items(message.clone(), items.clone()),
         _ => Load::One(message),
     };
+    inlet.traffic.record(load.len(), bytes);
     if load.len() == 0 {
         return Ok(HttpResponse::new(StatusCode::OK));
     }

@@ -38,6 +38,7 @@ pub struct Server {
     /// As bound, so never with port 0.
     pub address: SocketAddr,
     pub is_tls: bool,
+    pub(super) open: Arc<AtomicUsize>,
     handle: ServerHandle,
 }
 
@@ -58,6 +59,7 @@ impl Server {
     {
         let (key, address) = (endpoint.key(), terms.address);
         let (idle, limit, open) = (limits.http_idle_timeout.0, limits.max_connections, Arc::default());
+        let seats = Arc::clone(&open);
         let server = HttpServer::new(app)
             .workers(workers.get())
             .disable_signals()
@@ -69,7 +71,7 @@ impl Server {
             // Otherwise a client that has hung up looks like one that waits.
             .h1_allow_half_closed(false)
             .on_connect(move |_, connection| {
-                connection.insert(Seat::take(&open, limit));
+                connection.insert(Seat::take(&seats, limit));
                 connection.insert(LastFields::default());
                 connection.insert(KnownHost::default());
             });
@@ -90,7 +92,7 @@ impl Server {
                 log::error!("the server on {address} has stopped: {error}");
             }
         });
-        Ok(Self { address, is_tls: terms.tls.is_some(), handle })
+        Ok(Self { address, is_tls: terms.tls.is_some(), open, handle })
     }
 
     /// Accepts no more connections, and lets the requests in hand be answered.

@@ -178,6 +178,7 @@ impl Socket {
         if batch.is_empty() {
             return Ok(());
         }
+        self.inlet.traffic.record(batch.len(), batch.iter().map(Bytes::len).sum());
         let (time, count) = (Timestamp::now(), batch.len() as u64);
         let pass_on = async {
             let options = loop {

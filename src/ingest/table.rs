@@ -155,7 +155,7 @@ mod tests {
     }
 
     fn deploy(table: &mut Table, flow: &str, list: &[(&str, Method, &str)]) {
-        table.replace(&flow.parse().unwrap(), routes(list), || Inlet::new(1));
+        table.replace(&flow.parse().unwrap(), routes(list), || Inlet::new(1, Arc::default()));
     }
 
     fn taker(table: &Table, method: Method, path: &str) -> Option<String> {

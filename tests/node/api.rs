@@ -319,6 +319,9 @@ fn metrics_give_counts_backlog_and_latency() {
     let of_cloud = |name: &str| value(&format!(r#"module_{name}{{flow="line",module="cloud"}}"#));
     assert_eq!(["received_total", "queued", "status"].map(of_cloud), [3.0, 3.0, 1.0]);
     assert!(of_cloud("backlog_bytes") > 0.0 && of_cloud("backlog_age_seconds") > 0.0 && value("disk_used_bytes") > 0.0);
+    assert_eq!(["http_received_messages_total", "http_received_bytes_total"].map(value), [3.0, 25.0]);
+    let _idle = std::net::TcpStream::connect(node.address("http")).unwrap();
+    eventually_eq("the number of connections", 1.0, || value("http_connections"));
     cloud.come_up();
     eventually_eq("the counts", [3.0, 0.0, 3.0], || {
         ["completed_total", "queued", "latency_seconds_count"].map(of_cloud)

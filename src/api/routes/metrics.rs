@@ -68,6 +68,9 @@ fn node(out: &mut DescriptorEncoder, node: &NodeView) -> fmt::Result {
     series.gauge("disk_growth_bytes_per_second", "Over the last minute", |it| it.disk.growth_per_second)?;
     series.gauge("disk_full_queues", "Queues at their share of the disk", |it| it.disk.refused.len())?;
     series.gauge("disk_damaged_files", "Files of damaged data that was set aside", |it| it.disk.damaged)?;
+    series.gauge("http_connections", "Open connections, WebSockets among them", |it| it.http.connections)?;
+    series.counter("http_received_messages", "Read from requests and frames", |it| it.http.messages_received)?;
+    series.counter("http_received_bytes", "Their bodies and frames", |it| it.http.bytes_received)?;
     series.gauge("mqtt_connections", "Open connections", |it| it.mqtt.connections)?;
     series.gauge("mqtt_sessions", "Sessions, connected or not", |it| it.mqtt.sessions)?;
     series.gauge("mqtt_full_sessions", "Sessions whose publishers wait", |it| it.full_sessions.len())?;

@@ -14,6 +14,7 @@ use crate::api::route::{Call, Nothing, Result};
 use crate::api::{Api, Code};
 use crate::event::Status;
 use crate::flow;
+use crate::ingest::HttpStats;
 use crate::logs::{LogEntry, LogFilter};
 use crate::message::FlowId;
 use crate::module::{Example, Kind, ModuleType};
@@ -51,6 +52,7 @@ pub struct NodeView {
     pub data_directory: String,
     pub addresses: Addresses,
     pub disk: DiskUsage,
+    pub http: HttpStats,
     pub mqtt: Stats,
     /// The MQTT sessions that have no room, so that their publishers wait.
     pub full_sessions: Vec<SessionView>,
@@ -81,6 +83,7 @@ impl NodeView {
             data_directory: folder.display().to_string(),
             addresses: api.0.addresses.lock().clone(),
             disk,
+            http: api.runtime().parts().services.ingest.stats(),
             mqtt: api.broker().stats(),
             full_sessions,
         }
