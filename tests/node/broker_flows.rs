@@ -150,3 +150,22 @@ fn a_flow_that_feeds_itself_ends_in_a_dead_letter() {
     assert!(letters[0]["reason"].as_str().unwrap().contains("limits.mqttMaxHops"), "{letters:?}");
     assert_eq!(node.counts("relay", "out").completed, 3);
 }
+
+#[test]
+fn a_stop_under_load_does_not_leave_one_flow_waiting_for_another() {
+    let feeder =
+        "id: feeder\nmodules:\n  in: { type: mqtt-in, topic: raw }\n  out: { type: mqtt-out, from: in, topic: in/a }";
+    let settings = json!({ "limits": { "drainTimeout": "1h" } });
+    let mut node = Node::setup().settings(settings).flow(feeder).flow(&relay("Relay", "in/+")).start();
+    away(&node, "sub", "out", 1);
+    let mut publisher = Mqtt3::connect(node.mqtt(), "pub");
+    for number in numbers(5000) {
+        publisher.start_publish(Message::new("raw", number, 1)).unwrap();
+    }
+    (0..2500).for_each(|_| drop(publisher.receive_packet()));
+    node.stop();
+    let acknowledged = 2500 + publisher.expect_closed().len();
+    node.restart();
+    let arrived = received_so_far(&node, &mut Mqtt3::connect_lasting(node.mqtt(), "sub"), "raw");
+    assert_eq!(arrived, numbers(acknowledged));
+}
