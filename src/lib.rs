@@ -5,6 +5,7 @@
 pub mod api;
 pub mod backbone;
 pub mod cli;
+pub mod cluster;
 pub mod event;
 pub mod expr;
 pub mod flow;

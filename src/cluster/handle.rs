@@ -1,0 +1,138 @@
+//! The cluster as the rest of the node uses it, from any thread.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
+use uuid::Uuid;
+
+use super::decisions::Decisions;
+use super::registry::{Registry, now};
+use crate::backbone::Backbone;
+use crate::settings::Settings;
+
+/// How long a stopping node tries to end its lease.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub struct Cluster(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub settings: Arc<Settings>,
+    pub backbone: Backbone,
+    pub boot: Uuid,
+    pub decisions: Mutex<Decisions>,
+    /// Tells the registry that this node wants something else.
+    pub wake: Notify,
+    /// Marks each time that the registry has looked at the cluster again.
+    pub looked: watch::Sender<()>,
+    followed: Mutex<BTreeMap<String, watch::Sender<Vec<Member>>>>,
+}
+
+/// One boot of a node.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Member {
+    pub node: String,
+    pub boot: Uuid,
+}
+
+/// Keeps this node in a group until it is dropped.
+#[must_use]
+pub struct Membership {
+    cluster: Cluster,
+    group: String,
+}
+
+impl Cluster {
+    /// The node takes no part in the cluster until [`Self::start`].
+    pub fn new(settings: Arc<Settings>, backbone: Backbone) -> Self {
+        let boot = Uuid::new_v4();
+        Self(Arc::new(Shared {
+            decisions: Mutex::new(Decisions::new(&settings.name, boot, &settings.cluster, backbone.shared)),
+            wake: Notify::new(),
+            looked: watch::Sender::new(()),
+            followed: Mutex::default(),
+            settings,
+            backbone,
+            boot,
+        }))
+    }
+
+    /// Starts the registry on this thread's actix system. It joins in the background, whenever it can.
+    pub fn start(&self) {
+        Registry::start(self.clone());
+    }
+
+    pub fn backbone(&self) -> &Backbone {
+        &self.0.backbone
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0.settings.name
+    }
+
+    /// Differs each time that the node's process starts.
+    pub fn boot(&self) -> Uuid {
+        self.0.boot
+    }
+
+    /// The node is a member once, however many of its modules join.
+    pub fn join(&self, group: &str) -> Membership {
+        self.wish(|decisions| decisions.join(group));
+        Membership { cluster: self.clone(), group: group.into() }
+    }
+
+    /// The group's members that are alive and not drained, in order of name. While the cluster is
+    /// unreachable, they are the last that were known.
+    pub fn members(&self, group: &str) -> watch::Receiver<Vec<Member>> {
+        let mut followed = self.0.followed.lock();
+        let first = || watch::Sender::new(self.0.decisions.lock().picture.members(group));
+        followed.entry(group.into()).or_insert_with(first).subscribe()
+    }
+
+    /// Marks each time that a [`super::Gate`] may have something else to say.
+    pub fn looks(&self) -> watch::Receiver<()> {
+        self.0.looked.subscribe()
+    }
+
+    /// Whether another live node has this node's name, which keeps this one out.
+    pub fn name_is_taken(&self) -> bool {
+        self.0.decisions.lock().tenancy.name_is_taken()
+    }
+
+    /// Ends the node's lease, so that the others need not wait for it to run out. Nothing may still be running.
+    pub async fn leave(&self) {
+        let mut looks = self.looks();
+        self.wish(|decisions| decisions.leaving = true);
+        let left = looks.wait_for(|()| self.0.decisions.lock().has_left(now()));
+        if self.0.backbone.health.borrow().unreachable.is_none() {
+            drop(timeout(FAREWELL, left).await);
+        }
+    }
+
+    pub(super) fn wish<T>(&self, change: impl FnOnce(&mut Decisions) -> T) -> T {
+        let result = change(&mut self.0.decisions.lock());
+        self.0.wake.notify_one();
+        result
+    }
+
+    pub(super) fn publish(&self) {
+        self.0.followed.lock().retain(|group, followers| {
+            let members = self.0.decisions.lock().picture.members(group);
+            if *followers.borrow() != members {
+                followers.send_replace(members);
+            }
+            !followers.is_closed()
+        });
+        self.0.looked.send_replace(());
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        self.cluster.wish(|decisions| decisions.leave(&self.group));
+    }
+}

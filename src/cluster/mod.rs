@@ -1,0 +1,17 @@
+//! Which nodes are alive, and which of them runs what. It is written once, above the backbone.
+//!
+//! - A node holds one lease, and its claims last as long as that lease's term.
+//! - A node stops using its claims before anyone can end the term, and nobody takes them until it is ended.
+//! - No decision compares the clocks of two nodes.
+//! - A node that is alone on its own store renews nothing, so it writes nothing while idle.
+
+mod decisions;
+mod gate;
+mod handle;
+mod policy;
+mod records;
+mod registry;
+
+pub use gate::{Gate, NoSuchPartition};
+pub use handle::{Cluster, Member, Membership};
+pub use policy::Start;
