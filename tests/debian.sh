@@ -30,3 +30,21 @@ unpack_packages() {
         chmod +x "$launcher"
     done
 }
+
+# get_nats_server FOLDER: unless the one on PATH is 2.10.27 or later, puts Debian 13's into FOLDER/bin, which must
+# come first on PATH.
+get_nats_server() {
+    found=$(nats-server --version 2>/dev/null | grep -oE '[0-9]+(\.[0-9]+)+' || true)
+    if printf '2.10.27\n%s\n' "$found" | sort --version-sort --check=quiet; then return; fi
+    mirror=${DEBIAN_MIRROR:-$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m 1 '/debian/$')}
+    work=$1/nats
+    mkdir -p "$work/none" "$1/bin"
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" >"$work/sources.list"
+    sources="-o Dir::Etc::sourcelist=$work/sources.list -o Dir::Etc::sourceparts=$work/none"
+    # shellcheck disable=SC2086
+    private_apt "$work" $sources update &&
+        (cd "$work" && private_apt "$work" $sources download nats-server) &&
+        dpkg-deb --extract "$work"/nats-server_*.deb "$work/root" &&
+        install "$work/root/usr/sbin/nats-server" "$1/bin/" &&
+        rm -r "$work"
+}

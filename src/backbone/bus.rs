@@ -8,6 +8,9 @@ use futures_util::stream::BoxStream;
 
 use super::{Key, Result};
 
+/// How many messages wait for a server before further ones are lost.
+pub(super) const BACKLOG: usize = 65_536;
+
 pub struct Request {
     pub payload: Bytes,
     /// Absent from a broadcast.

@@ -1,5 +1,7 @@
 //! How a call to the backbone fails.
 
+use std::time::Duration;
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BackboneError {
     /// Not applied.
@@ -24,6 +26,14 @@ pub enum BackboneError {
 pub type Result<T, E = BackboneError> = std::result::Result<T, E>;
 
 impl BackboneError {
+    pub(super) fn unserved() -> Self {
+        Self::Unavailable("nobody is there to answer".into())
+    }
+
+    pub(super) fn late(timeout: Duration) -> Self {
+        Self::Unknown(format!("no answer came within {timeout:?}"))
+    }
+
     pub(super) fn unless_within(size: usize, limit: usize) -> Result<()> {
         if size > limit { Err(Self::TooLarge { size, limit }) } else { Ok(()) }
     }

@@ -27,6 +27,15 @@ pub enum Change {
     },
 }
 
+impl Change {
+    pub(super) fn of(key: Key, revision: Revision, value: Option<Bytes>) -> Self {
+        match value {
+            Some(value) => Self::Put(Entry { key, value, revision }),
+            None => Self::Deleted { key, revision },
+        }
+    }
+}
+
 pub trait Kv: Send + Sync {
     fn get<'a>(&'a self, key: &'a Key) -> BoxFuture<'a, Result<Option<Entry>>>;
 

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
+use bytes::{Buf, BufMut, Bytes};
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 
-use super::Result;
+use super::{BackboneError, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
@@ -59,4 +59,29 @@ pub trait Log: Send + Sync {
     fn read(&self, stream: &str, start: Start) -> BoxStream<'static, Result<Batch>>;
 
     fn bounds<'a>(&'a self, stream: &'a str) -> BoxFuture<'a, Result<Bounds>>;
+}
+
+pub(super) const DEDUP_WINDOW: Duration = Duration::from_secs(120);
+
+pub(super) fn encode(events: &[Event], limit: usize) -> Result<Bytes> {
+    let size = events.iter().map(|event| 8 + event.key.len() + event.data.len()).sum();
+    BackboneError::unless_within(size, limit)?;
+    let mut out = Vec::with_capacity(size);
+    for field in events.iter().flat_map(|event| [&event.key, &event.data]) {
+        out.put_u32_le(field.len() as u32);
+        out.put_slice(field);
+    }
+    Ok(out.into())
+}
+
+pub(super) fn decode(mut bytes: Bytes) -> Option<Vec<Event>> {
+    fn field(bytes: &mut Bytes) -> Option<Bytes> {
+        let length = bytes.try_get_u32_le().ok()? as usize;
+        (length <= bytes.len()).then(|| bytes.split_to(length))
+    }
+    let mut events = Vec::new();
+    while !bytes.is_empty() {
+        events.push(Event { key: field(&mut bytes)?, data: field(&mut bytes)? });
+    }
+    Some(events)
 }

@@ -6,10 +6,14 @@
 //! - Both implementations pass the suite in `tests/node/backbone.rs`.
 
 mod bus;
+mod embedded;
 mod error;
+#[cfg(test)]
+pub mod faults;
 mod key;
 mod kv;
 mod log;
+mod nats;
 
 use std::sync::Arc;
 
@@ -21,6 +25,12 @@ pub use error::{BackboneError, Result};
 pub use key::Key;
 pub use kv::{Change, Entry, Kv, Revision};
 pub use log::{Batch, Bounds, Event, Log, Retention, Start};
+
+use crate::settings::Settings;
+use crate::store::Store;
+
+/// Room for what travels with the largest message.
+const ENVELOPE: usize = 1 << 20;
 
 /// A handle on the node's backbone.
 #[derive(Clone)]
@@ -47,4 +57,14 @@ pub enum Durability {
     Verified,
     Unsafe,
     Unknown,
+}
+
+impl Backbone {
+    /// Returns at once. With `cluster.url` it connects in the background, and [`Self::health`] says how that goes.
+    pub fn open(settings: &Settings, store: &Store) -> Self {
+        match settings.cluster.url {
+            Some(_) => nats::open(settings),
+            None => embedded::open(store, settings.limits.max_message_size.as_usize() + ENVELOPE),
+        }
+    }
 }

@@ -119,7 +119,7 @@ impl Access {
     }
 
     /// Reads a small text file, and watches it for [`Self::changed`].
-    pub(super) fn read(&self, path: &Path) -> Result<String, AccessError> {
+    pub fn read(&self, path: &Path) -> Result<String, AccessError> {
         let text = self.fetch(path)?;
         self.0.read.lock().insert(path.into(), xxh3_128(text.as_bytes()));
         Ok(text)

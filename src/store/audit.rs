@@ -79,7 +79,7 @@ impl Audit {
                     self.last_queue = u64::from_le_bytes(value.try_into().ok()?);
                 }
             }
-            Table::State | Table::Flows | Table::Broker => {}
+            Table::State | Table::Flows | Table::Broker | Table::Cluster => {}
         }
         Some(())
     }

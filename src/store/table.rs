@@ -22,10 +22,13 @@ pub enum Table {
     Broker,
     /// Single values that belong to the node.
     Node,
+    /// The keys and streams of a cluster of one.
+    Cluster,
 }
 
 impl Table {
-    pub const ALL: [Self; 6] = [Self::Queues, Self::Letters, Self::State, Self::Flows, Self::Broker, Self::Node];
+    pub const ALL: [Self; 7] =
+        [Self::Queues, Self::Letters, Self::State, Self::Flows, Self::Broker, Self::Node, Self::Cluster];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -35,6 +38,7 @@ impl Table {
             Self::Flows => "flows",
             Self::Broker => "broker",
             Self::Node => "node",
+            Self::Cluster => "cluster",
         }
     }
 }

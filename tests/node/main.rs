@@ -1,6 +1,7 @@
 //! The real `millrace` binary, driven as its users drive it. A file per topic.
 
 mod api;
+mod backbone;
 mod broker;
 mod broker_flows;
 mod broker_pressure;
@@ -14,11 +15,11 @@ mod delivery;
 mod deploys;
 pub mod harness;
 mod logs;
-mod secrets;
-mod settings;
 mod notifications;
 mod queues;
 mod remote_broker;
 mod retries;
+mod secrets;
+mod settings;
 mod state;
 mod supervision;
