@@ -23,3 +23,8 @@ mod secrets;
 mod settings;
 mod state;
 mod supervision;
+mod http_endpoint;
+mod http_in;
+mod http_request;
+mod proxy;
+mod websocket_in;
