@@ -82,7 +82,7 @@ pub(super) fn refused(refusal: Refusal, id: &ModuleId, ticket: Option<&Ticket>) 
         Refusal::Late if entered.is_some_and(|ticket| ticket.awaits_reply) => {
             Problem::new(StatusCode::GATEWAY_TIMEOUT, "no-reply", format!("no reply came within the timeout of {id}"))
         }
-        Refusal::Late => unavailable("busy", format!("{id} had no room within its timeout. {fate}: send it again")),
+        Refusal::Late => unavailable("busy", format!("the timeout of {id} has passed. {fate}: send it again")),
     }
 }
 

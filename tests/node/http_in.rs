@@ -113,7 +113,8 @@ fn a_split_request_is_answered_once_every_item_is_safe() {
 #[test]
 fn a_request_that_times_out_before_it_enters_the_flow_never_enters_it() {
     let cloud = Destination::down();
-    let node = Node::with_flow(&forwarding(&cloud, "timeout: 200ms", "persistent: false, queue: { size: 1 }"));
+    let (source, action) = ("timeout: 200ms, queue: { size: 1 }", "persistent: false, queue: { size: 1 }");
+    let node = Node::with_flow(&forwarding(&cloud, source, action));
     let mut sent = 0;
     eventually("the flow pushes back", || {
         sent += 1;
@@ -227,10 +228,11 @@ fn a_message_whose_caller_timed_out_or_left_is_not_attempted_again() {
     let cloud = Destination::answering(|_| Answer::status(503));
     let node = Node::with_flow(&forwarding(&cloud, "reply: true, timeout: 1s", ""));
     assert_problem(&node.post("/in", &json!("timed out")), 504, "no-reply", "f.in");
+    node.wait_for_counts("f", "out", |counts| counts.dropped == 1);
     node.deploy("f", &forwarding(&cloud, "reply: true, timeout: 10m", ""));
     let impatient = node.ingest_request("POST", "/in").json("left").timeout(Duration::from_millis(500));
     assert!(Response::try_to(impatient).unwrap_err().is_timeout());
-    node.wait_for_counts("f", "out", |counts| counts.received == 2 && counts.queued == 0);
+    node.wait_for_counts("f", "out", |counts| counts.dropped == 2);
 
     cloud.answer(|_| Answer::ok());
     node.post("/in", &json!("stayed")).success();

@@ -77,8 +77,13 @@ impl Reading {
         if place > 0 && !is_title {
             return Ok(rows.first());
         }
+        // A row of names may be under a title as wide as the table, or under names for groups of columns.
+        let filled = |row: &Record| row.cells.iter().filter(|cell| !is_blank(cell)).count();
+        let rivals = |next: &Record, third: &Record| {
+            (next.follows_gap && !third.follows_gap) || (filled(next) == table && filled(header) + 1 < table)
+        };
         match (next, rows.get(place + 2)) {
-            (Some(next), Some(third)) if next.follows_gap && !third.follows_gap && heads(next, Some(third)) => {
+            (Some(next), Some(third)) if rivals(next, third) && heads(next, Some(third)) => {
                 Err(CsvError::TwoHeaders(header.line, next.line))
             }
             _ => Ok(Some(header)),

@@ -23,7 +23,7 @@ pub enum CsvError {
          complete the row, or put quotes round a value that holds {separator:?}"
     )]
     Width { line: u64, cells: usize, header: u64, columns: usize, separator: char },
-    #[error("the header could be line {0} or line {1}: remove the title, or the empty line between them")]
+    #[error("the header could be line {0} or line {1}: keep one row of names, with the values straight below it")]
     TwoHeaders(u64, u64),
     #[error("line {0} is not UTF-8 text: save the file as CSV in UTF-8")]
     Encoding(u64),
@@ -181,6 +181,7 @@ mod tests {
             (b"a,b\n1,\"2\n3,4\n", "a quote on line 2 is never closed"),
             (b"a,b\n1,20 \xb0C\n", "line 2 is not UTF-8"),
             (b"Press 4, nights\n\nlot,temp\n7,21\n", "the header could be line 1 or line 3"),
+            (b"Order,,Reading,\nlot,press,temp,unit\n7,a,21,C\n", "the header could be line 1 or line 2"),
         ] {
             let refusal = read(saved).unwrap_err();
             assert!(refusal.starts_with(reason), "{refusal}");
