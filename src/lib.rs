@@ -19,6 +19,7 @@ pub mod node;
 pub mod runtime;
 pub mod settings;
 pub mod store;
+mod wording;
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

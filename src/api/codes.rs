@@ -77,7 +77,7 @@ impl From<RuntimeError> for Problem {
             RuntimeError::WrongId { .. } => Code::WrongId,
             RuntimeError::NoSuchFlow(_) => Code::NoSuchFlow,
             RuntimeError::NoSuchModule(_) => Code::NoSuchModule,
-            RuntimeError::NoSuchVersion { .. } => Code::NoSuchVersion,
+            RuntimeError::NoSuchVersion { .. } | RuntimeError::NoEarlierVersion(_) => Code::NoSuchVersion,
             RuntimeError::NoSuchMessage(_) => Code::NoSuchMessage,
             RuntimeError::NoSuchLetter(_) => Code::NoSuchLetter,
             RuntimeError::EditOfMany => Code::BadBody,

@@ -6,11 +6,11 @@ use std::{fmt, io, iter};
 use serde::Deserialize;
 use url::Url;
 
-use super::output::on_one_line;
 use crate::api::{Code, TokenError};
 use crate::flow::Diagnostics;
 use crate::node::NodeError;
 use crate::settings::{HashError, SettingsError, TlsError};
+use crate::wording::on_one_line;
 
 pub type Result<T = ()> = std::result::Result<T, Error>;
 

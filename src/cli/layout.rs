@@ -5,9 +5,9 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use comfy_table::presets::NOTHING;
 
-use super::output::on_one_line;
 use crate::event::Health;
 use crate::message::Timestamp;
+use crate::wording::on_one_line;
 
 /// Characters in a table's cell. The commands that show one thing give the whole text.
 const WIDEST: usize = 72;

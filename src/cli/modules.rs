@@ -6,9 +6,9 @@ use reqwest::Method;
 use super::Result;
 use super::client::Client;
 use super::layout::{self, age, fields, health, table, word};
-use super::output::on_one_line;
 use crate::message::{FlowId, ModuleId};
 use crate::runtime::ModuleView;
+use crate::wording::on_one_line;
 
 #[derive(Args)]
 pub struct Modules {

@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal, Write};
 use serde::Serialize;
 
 use super::{Error, Result};
+use crate::wording::{escaped, on_one_line};
 
 /// Writes `text` and a line end.
 pub fn print(text: impl Display) -> Result {
@@ -33,27 +34,6 @@ pub fn write(bytes: &[u8]) -> Result {
 /// Writes to standard error. If that is closed, the exit status still tells.
 pub fn warn(text: impl Display) {
     _ = writeln!(io::stderr(), "{}", on_lines(&text.to_string()));
-}
-
-/// Whether a character could start a line, drive a terminal or reorder the text on screen.
-fn is_active(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-fn escaped(text: &str, escape: impl Fn(char, &mut String)) -> String {
-    text.chars().fold(String::with_capacity(text.len()), |mut shown, character| {
-        if is_active(character) {
-            escape(character, &mut shown)
-        } else {
-            shown.push(character)
-        }
-        shown
-    })
-}
-
-/// `text` with its line ends escaped too, for a cell or a value.
-pub fn on_one_line(text: &str) -> String {
-    escaped(text, |character, shown| shown.extend(character.escape_default()))
 }
 
 fn on_lines(text: &str) -> String {

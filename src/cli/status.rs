@@ -13,7 +13,7 @@ use super::Result;
 use super::client::Client;
 use super::flows::NO_FLOWS;
 use super::layout::{self, age, duration, fields, size, table, word};
-use super::output::{self, counted, on_one_line};
+use super::output::{self, counted};
 use crate::api::NodeView;
 use crate::event::{Health, Status as Severity};
 use crate::message::Timestamp;
@@ -21,6 +21,7 @@ use crate::module::Kind;
 use crate::mqtt::broker::Stats;
 use crate::runtime::{FlowView, ModuleState, ModuleView};
 use crate::store::DiskUsage;
+use crate::wording::on_one_line;
 
 const REFRESH: Duration = Duration::from_secs(1);
 const MOST_CONCERNS: usize = 6;

@@ -15,6 +15,7 @@ use super::scope::{Budget, Scope};
 use super::syntax::{self, Source};
 use super::tree::{Element, Node, Pair};
 use crate::message::{Map, Message, Text, Value};
+use crate::wording::nearest;
 
 const VARIABLES: [&str; 3] = ["data", "meta", "crosser"];
 /// What is written like a function but compiled here, each with its use.
@@ -287,9 +288,4 @@ fn relation(name: &str) -> Option<Relation> {
         op::GREATER_EQUALS => Relation::AtLeast,
         _ => return None,
     })
-}
-
-fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let scored = known.map(|it| (strsim::jaro_winkler(name, it), it)).filter(|(score, _)| *score > 0.8);
-    scored.max_by(|left, right| left.0.total_cmp(&right.0)).map(|(_, it)| it)
 }

@@ -1,9 +1,11 @@
 //! Faults in a flow file, each with its place.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::wording::{nearest, on_one_line};
 
 /// Locating a fault and finding a suggestion each cost a pass over part of the file, so their number is bounded.
 const MOST_FAULTS: usize = 200;
@@ -130,7 +132,7 @@ impl Faults {
             return None;
         }
         let known: Vec<_> = known.collect();
-        let meant = nearest(word, &known);
+        let meant = nearest(word, known.iter().copied());
         let suggestion = match meant {
             Some(meant) => Some(format!("did you mean `{meant}`?")),
             None => (1..=40).contains(&known.len()).then(|| format!("use one of: {}", known.join(", "))),
@@ -179,34 +181,10 @@ impl Faults {
     }
 }
 
-/// The known word that is a slip of the keyboard away from `word`, or else the start or end of it.
-fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
-    let bare = |word: &str| word.chars().filter(|c| !"-_ ".contains(*c)).take(40).collect::<String>().to_lowercase();
-    let word = bare(word);
-    let slips = (word.len() / 3).clamp(1, 3);
-    let rate = |known: &&'a str| {
-        let other = bare(known);
-        let (short, long) = if word.len() < other.len() { (&word, &other) } else { (&other, &word) };
-        let distance = (long.len() - short.len() <= slips).then(|| strsim::osa_distance(short, long));
-        let is_part = short.len() >= 4 && (long.starts_with(short.as_str()) || long.ends_with(short.as_str()));
-        let distance = distance.filter(|distance| *distance <= slips && *distance < long.len());
-        Some((distance.or(is_part.then_some(slips + 1))?, *known))
-    };
-    known.iter().filter_map(rate).min_by_key(|(distance, _)| *distance).map(|(_, known)| known)
-}
-
 /// One line of bounded length, with nothing in it that a terminal would obey.
 fn printable(text: &str) -> String {
-    let mut line = String::new();
-    for (character, count) in text.chars().zip(0..) {
-        if count == LONGEST_TEXT {
-            line.push_str("...");
-            break;
-        } else if character.is_control() {
-            _ = write!(line, "{}", character.escape_default());
-        } else {
-            line.push(character);
-        }
+    match text.char_indices().nth(LONGEST_TEXT) {
+        Some((end, _)) => on_one_line(&text[..end]) + "...",
+        None => on_one_line(text),
     }
-    line
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::message::{FlowId, ModuleKey, Timestamp};
 use crate::settings::{LogLevel, redact};
+use crate::wording::on_one_line;
 
 /// How the targets of the node's own lines start.
 pub(super) const NODE: &str = env!("CARGO_CRATE_NAME");
@@ -74,27 +75,10 @@ impl Line {
         if source.is_none() && !self.target.starts_with(NODE) {
             text = format!("{}: {text}", self.target);
         }
-        let mut names =
-            source.into_iter().flat_map(|source| source.splitn(3, ' ')).map(|name| on_one_line(name.into()));
+        let mut names = source.into_iter().flat_map(|source| source.splitn(3, ' ')).map(|name| on_one_line(name));
         let (flow, module, module_name) = (names.next(), names.next(), names.next());
-        LogEntry { time: self.time, level: self.level, flow, module, module_name, message: on_one_line(text) }
+        LogEntry { time: self.time, level: self.level, flow, module, module_name, message: on_one_line(&text) }
     }
-}
-
-/// Escapes whatever could start a line, drive a terminal or reorder the text on screen.
-fn on_one_line(text: String) -> String {
-    let unsafe_to_show = |it: char| it.is_control() || matches!(it, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(unsafe_to_show) {
-        return text;
-    }
-    text.chars().fold(String::with_capacity(text.len()), |mut shown, it| {
-        if unsafe_to_show(it) {
-            shown.extend(it.escape_default())
-        } else {
-            shown.push(it)
-        }
-        shown
-    })
 }
 
 /// A line of the log, free of secrets and control characters.

@@ -22,6 +22,8 @@ pub enum RuntimeError {
     NoSuchModule(ModuleId),
     #[error("the flow {flow} has no stored version {version}")]
     NoSuchVersion { flow: FlowId, version: u64 },
+    #[error("the flow {0} has no earlier version")]
+    NoEarlierVersion(FlowId),
     #[error("{0} has no such message: it may have been delivered")]
     NoSuchMessage(ModuleId),
     #[error("there is no dead letter {0} here")]

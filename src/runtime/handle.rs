@@ -100,6 +100,9 @@ impl Runtime {
     /// Deploys an earlier version as the next one: by default the one before the current.
     pub async fn rollback(&self, id: &FlowId, version: Option<u64>, discard: bool) -> Result<Deployed, RuntimeError> {
         let number = version.unwrap_or(self.deployment(id)?.version.number - 1);
+        if version.is_none() && number == 0 {
+            return Err(RuntimeError::NoEarlierVersion(id.clone()));
+        }
         let found = self.stored_versions(id).await?.into_iter().find(|version| version.number == number);
         let Version { text, trusted_folder, .. } =
             found.ok_or(RuntimeError::NoSuchVersion { flow: id.clone(), version: number })?;

@@ -136,11 +136,8 @@ impl Reader<'_> {
 
     /// Suggests a near name in the same section, else the same name in another.
     fn unknown(&self, root: &Value, section: &Value, key: &str, name: &str) -> SettingsError {
-        let written = name.to_ascii_lowercase();
-        let scored =
-            properties(section).map(|(known, _)| (strsim::jaro_winkler(&written, &known.to_ascii_lowercase()), known));
-        let nearest = scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0));
-        let advice = match nearest.map(|(_, known)| join(key, known)).or_else(|| place_of(root, "", name)) {
+        let meant = crate::wording::nearest(name, properties(section).map(|(known, _)| known.as_str()));
+        let advice = match meant.map(|known| join(key, known)).or_else(|| place_of(root, "", name)) {
             Some(meant) => format!("did you mean {meant}?"),
             None if properties(section).next().is_none() => format!("{key} takes a single value"),
             None => format!("the keys here are {}", names(section)),

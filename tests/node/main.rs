@@ -13,6 +13,7 @@ mod crashes;
 mod dead_letters;
 mod delivery;
 mod deploys;
+mod flow_files;
 pub mod harness;
 mod http_endpoint;
 mod http_in;

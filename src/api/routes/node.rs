@@ -132,7 +132,6 @@ pub struct LogQuery {
     #[schemars(range(min = 1, max = LARGEST_PAGE))]
     limit: Option<usize>,
     /// The `next` of an earlier page, which is never null. With none, the page ends at the latest line.
-    #[serde(alias = "after")]
     cursor: Option<String>,
 }
 

@@ -14,9 +14,10 @@ use serde_json::json;
 use super::{Scope, done};
 use crate::api::{Code, largest_body};
 use crate::cli::client::{Client, Tally};
-use crate::cli::output::{self, counted, on_one_line};
+use crate::cli::output::{self, counted};
 use crate::cli::{Error, Result};
 use crate::settings::{Limits, Size};
+use crate::wording::on_one_line;
 
 const BATCH_BYTES: usize = 1 << 20;
 /// Bad lines that are named in each file. The rest are counted.
