@@ -9,6 +9,7 @@ use super::layout::{self, fields, health, table, word};
 use super::{Error, Result, modules, output};
 use crate::message::FlowId;
 use crate::runtime::{Deployed, FlowView, VersionView};
+use crate::wording::on_one_line;
 
 #[derive(Args)]
 pub struct Flows {
@@ -122,10 +123,10 @@ fn versions(versions: &[VersionView]) -> String {
 }
 
 fn standing(flow: FlowView) -> String {
-    output::on_one_line(&format!("{}: {}, {}", flow.id, word(flow.state), health(&flow.health)))
+    on_one_line(&format!("{}: {}, {}", flow.id, word(flow.state), health(&flow.health)))
 }
 
 pub fn deployed(Deployed { flow, changed }: Deployed) -> String {
     let (change, state) = (if changed { "deployed" } else { "unchanged" }, word(flow.state));
-    output::on_one_line(&format!("{}: version {} {change}, {state}, {}", flow.id, flow.version, health(&flow.health)))
+    on_one_line(&format!("{}: version {} {change}, {state}, {}", flow.id, flow.version, health(&flow.health)))
 }

@@ -75,7 +75,7 @@ impl Line {
         if source.is_none() && !self.target.starts_with(NODE) {
             text = format!("{}: {text}", self.target);
         }
-        let mut names = source.into_iter().flat_map(|source| source.splitn(3, ' ')).map(|name| on_one_line(name));
+        let mut names = source.into_iter().flat_map(|source| source.splitn(3, ' ')).map(on_one_line);
         let (flow, module, module_name) = (names.next(), names.next(), names.next());
         LogEntry { time: self.time, level: self.level, flow, module, module_name, message: on_one_line(&text) }
     }

@@ -96,11 +96,13 @@ struct Forks {
 }
 
 impl Claim {
+    #[inline]
     pub fn new(source: Arc<dyn Settle>, token: u64) -> Self {
         Self(Hold::Sole(source, token))
     }
 
     /// For a message that nobody was promised, such as one sent at QoS 0.
+    #[inline]
     pub fn free() -> Self {
         Self(Hold::Free)
     }
@@ -133,14 +135,17 @@ impl Claim {
         Self(Hold::Fork(forks))
     }
 
+    #[inline]
     pub fn done(self) {
         self.settle(Outcome::Done);
     }
 
+    #[inline]
     pub fn settle(mut self, outcome: Outcome) {
         self.release(outcome);
     }
 
+    #[inline]
     pub fn origin(&self) -> Option<&dyn Origin> {
         match &self.0 {
             Hold::Free => None,
@@ -180,8 +185,11 @@ impl Claim {
 }
 
 impl Drop for Claim {
+    #[inline]
     fn drop(&mut self) {
-        self.release(Outcome::Again);
+        if !self.is_free() {
+            self.release(Outcome::Again);
+        }
     }
 }
 

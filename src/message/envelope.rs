@@ -65,6 +65,7 @@ impl Message {
     }
 
     /// Roughly the bytes that the message holds, for queue limits.
+    #[inline]
     pub fn size(&self) -> usize {
         self.data.size() + self.meta.fields.size()
     }

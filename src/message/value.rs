@@ -77,6 +77,7 @@ impl Value {
     }
 
     /// The field `key`, if this is an object that has it.
+    #[inline]
     pub fn get(&self, key: &str) -> Option<&Value> {
         match self {
             Self::Map(map) => map.get(key),
@@ -85,6 +86,7 @@ impl Value {
     }
 
     /// Whether writing this as JSON and parsing it again gives the same value.
+    #[inline]
     pub(super) fn is_plain_json(&self) -> bool {
         match self {
             Self::Null | Self::Bool(_) | Self::Int(_) | Self::UInt(_) | Self::Text(_) => true,
@@ -96,15 +98,21 @@ impl Value {
     }
 
     /// Roughly the size of this value as JSON, for limits.
+    #[inline]
     pub fn size(&self) -> usize {
         match self {
             Self::Text(text) => text.len() + 2,
             Self::Bytes(bytes) => bytes.len(),
-            Self::List(items) => items.iter().map(|item| item.size() + 1).sum(),
+            Self::List(items) => size_of_list(items),
             Self::Map(map) => map.size(),
             _ => 8,
         }
     }
+}
+
+/// Apart from [`Value::size`], so that that is not recursive and can be inlined.
+fn size_of_list(items: &[Value]) -> usize {
+    items.iter().map(|item| item.size() + 1).sum()
 }
 
 /// The value as a person would type it: text bare, times in our one format, the rest as JSON.

@@ -14,6 +14,7 @@ pub struct Context {
     pub node: Arc<Services>,
     pub clock: Clock,
     pub access: Access,
+    pub memo: super::Memo,
 }
 
 /// The parts of the node that modules use.

@@ -56,6 +56,7 @@ pub trait Source {
 
     /// Waits for one message and takes what else is there, up to a few hundred. The future may be
     /// dropped at any await, which must lose nothing. A permanent failure puts the source in Error.
+    /// A message that comes with its `failure` set becomes a dead letter of the source.
     fn next(&mut self) -> LocalBoxFuture<'_, Result<Vec<Delivery>, Failure>>;
 
     /// Called after the flow has drained and every claim is settled, to send the last acknowledgements.

@@ -8,6 +8,7 @@ mod context;
 mod failure;
 mod kinds;
 mod machine;
+mod memo;
 mod profile;
 mod stateful;
 
@@ -16,6 +17,7 @@ pub use context::{Clock, Context, Services};
 pub use failure::{Failure, FailureKind};
 pub use kinds::{Action, Instance, Output, Pipeline, Port, Source, Transform, Verdict};
 pub use machine::{Changes, Keys, Machine};
+pub use memo::Memo;
 pub use profile::{Kind, Profile};
 pub use stateful::{Exact, Keyed, Stateful};
 

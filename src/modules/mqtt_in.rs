@@ -1,11 +1,14 @@
 use futures_util::future::LocalBoxFuture;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
+use super::remote_broker;
 use crate::message::{Delivery, Format};
 use crate::module::{Context, Example, Failure, Instance, Kind, Module, Profile, SettingFault, Source};
-use crate::mqtt::client::{Dial, Remote, Subscriber};
+use crate::mqtt::client::{Dial, Interest, Remote, Subscriber};
 use crate::mqtt::{Arrivals, Filter, LocalSubscription, Qos};
+
+const FORMER_FILTERS: usize = 8;
 
 /// Takes messages from the embedded broker or a remote one, and acknowledges each once it is safe.
 /// While the flow is stopped, the broker keeps those of QoS 1 and 2 for it.
@@ -39,15 +42,41 @@ impl Module for MqttIn {
     }
 
     fn check(&self) -> Vec<SettingFault> {
-        super::remote_broker::faults(&self.remote)
+        remote_broker::faults(&self.remote)
     }
 
     async fn build(&self, cx: &Context) -> Result<Instance, Failure> {
-        let Some(dial) = super::remote_broker::dial(&self.remote, cx)? else {
+        if self.remote.broker.is_none() {
             return Ok(Instance::Source(Box::new(cx.node.broker.attach(&cx.id).map_err(Failure::permanent)?)));
-        };
-        let (filter, qos, format) = (self.topic.clone(), self.qos, self.format);
-        Ok(Instance::Source(Box::new(FromRemote { dial, filter, qos, format, subscriber: None, subscribed: false })))
+        }
+        let Session { name, mut filters } = Session::update(cx, &self.topic).await?;
+        filters.pop();
+        let interest = Interest { filter: self.topic.clone(), former: filters, qos: self.qos, format: self.format };
+        let dial =
+            remote_broker::dial(&self.remote, &name, cx)?.ok_or_else(|| Failure::permanent("it has no broker"))?;
+        Ok(Instance::Source(Box::new(FromRemote { dial, interest, subscriber: None, subscribed: false })))
+    }
+}
+
+/// The module's session at a remote broker, which must follow it through renames and changes of topic.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Session {
+    name: String,
+    /// The last few, with the current one at the end.
+    filters: Vec<String>,
+}
+
+impl Session {
+    async fn update(cx: &Context, filter: &Filter) -> Result<Self, Failure> {
+        let known: Option<Self> = cx.memo.read().await?;
+        let mut session = known.clone().unwrap_or_else(|| Self { name: remote_broker::name(cx), filters: Vec::new() });
+        session.filters.retain(|former| former != filter.as_str());
+        session.filters.drain(..session.filters.len().saturating_sub(FORMER_FILTERS));
+        session.filters.push(filter.as_str().into());
+        if known.as_ref() != Some(&session) {
+            cx.memo.write(&session).await?;
+        }
+        Ok(session)
     }
 }
 
@@ -59,9 +88,7 @@ impl Source for Arrivals {
 
 struct FromRemote {
     dial: Dial,
-    filter: Filter,
-    qos: Qos,
-    format: Format,
+    interest: Interest,
     subscriber: Option<Subscriber>,
     subscribed: bool,
 }
@@ -69,8 +96,8 @@ struct FromRemote {
 impl Source for FromRemote {
     fn connect(&mut self) -> LocalBoxFuture<'_, Result<(), Failure>> {
         Box::pin(async {
-            let connecting = Subscriber::connect(&self.dial, &self.filter, self.qos, self.format, !self.subscribed);
-            self.subscriber = Some(connecting.await.map_err(|error| super::remote_broker::away(&self.dial, error))?);
+            let connecting = Subscriber::connect(&self.dial, &self.interest, !self.subscribed);
+            self.subscriber = Some(connecting.await.map_err(|error| remote_broker::away(&self.dial, error))?);
             self.subscribed = true;
             Ok(())
         })
@@ -81,7 +108,7 @@ impl Source for FromRemote {
             let arrivals = self.subscriber.as_mut().ok_or_else(|| Failure::unreachable("not connected"))?.next().await;
             arrivals.map_err(|error| {
                 self.subscriber = None;
-                super::remote_broker::away(&self.dial, error)
+                remote_broker::away(&self.dial, error)
             })
         })
     }

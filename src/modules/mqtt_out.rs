@@ -61,7 +61,7 @@ impl Module for MqttOut {
 
     async fn build(&self, cx: &Context) -> Result<Instance, Failure> {
         let terms = Terms { topic: self.topic.clone(), qos: self.qos, retain: self.retain };
-        Ok(Instance::Action(match remote_broker::dial(&self.remote, cx)? {
+        Ok(Instance::Action(match remote_broker::dial(&self.remote, &remote_broker::name(cx), cx)? {
             Some(dial) => {
                 Box::new(ToRemote { terms, dial, publisher: RefCell::default(), connecting: Mutex::default() })
             }

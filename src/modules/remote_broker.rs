@@ -10,10 +10,15 @@ pub fn faults(remote: &Remote) -> Vec<SettingFault> {
     remote.faults().into_iter().map(|(key, reason)| SettingFault::new(&[key], reason)).collect()
 }
 
+/// The end of a module's default client id.
+pub fn name(cx: &Context) -> String {
+    format!("{}-{}", cx.id.flow, cx.id.key)
+}
+
 /// Gives nothing for the embedded broker.
-pub fn dial(remote: &Remote, cx: &Context) -> Result<Option<Dial>, Failure> {
+pub fn dial(remote: &Remote, name: &str, cx: &Context) -> Result<Option<Dial>, Failure> {
     let settings = &cx.node.settings;
-    let client_id = format!("millrace-{}-{}-{}", settings.name, cx.id.flow, cx.id.key);
+    let client_id = format!("millrace-{}-{name}", settings.name);
     remote
         .dial(&cx.access, client_id, settings.limits.max_message_size.as_usize() + HEADERS)
         .map_err(Failure::permanent)

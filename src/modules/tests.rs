@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use super::CATALOG;
 use crate::ingest::Ingest;
 use crate::message::{Data, Format, Map, Message, Timestamp};
-use crate::module::{Clock, Context, Instance, Kind, Output, Port, Services, Transform};
+use crate::module::{Clock, Context, Instance, Kind, Memo, Output, Port, Services, Transform};
 use crate::mqtt::Broker;
 use crate::settings::{Access, Settings};
 use crate::store::Store;
@@ -25,10 +25,12 @@ impl Bench {
         let data_folder = tempfile::tempdir().unwrap();
         let settings = Arc::new(Settings { data_directory: data_folder.path().into(), ..Settings::default() });
         let store = Store::open(&data_folder.path().join("store"), None).unwrap();
+        let memo = Memo { queue: store.queue("module"), store: store.clone() };
         let access = Access::new(&settings, false, data_folder.path());
         let (ingest, broker) = (Ingest::new(&settings), Broker::open(&settings, store).unwrap());
         let node = Arc::new(Services { settings, ingest, broker });
-        let cx = Context { id: "flow.module".parse().unwrap(), log_target: "test".into(), node, clock: Clock, access };
+        let cx =
+            Context { id: "flow.module".parse().unwrap(), log_target: "test".into(), node, clock: Clock, access, memo };
         Self { cx, data_folder }
     }
 }

@@ -12,7 +12,7 @@ mod properties;
 mod publish;
 pub mod topic;
 
-pub use broker::{Arrivals, Broker, BrokerError, Listening, LocalSubscription, Publisher};
+pub use broker::{Arrivals, Broker, BrokerError, Hold, Listening, LocalSubscription, Publisher};
 pub use meta::{MessageMaker, Unpublishable};
 pub use properties::Property;
 pub use publish::{Publish, Qos};

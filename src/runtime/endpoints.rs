@@ -5,8 +5,12 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
+use tokio::time::timeout;
+
 use super::RuntimeError;
 use super::deployment::{DeployedModule, Deployment};
+use super::supervisor::FLUSH;
 use crate::flow::{Flow, ModuleSpec};
 use crate::ingest::Route;
 use crate::message::{FlowId, ModuleKey};
@@ -39,12 +43,11 @@ pub async fn set_open(services: &Services, module: &DeployedModule, open: bool) 
         services.ingest.set_open(module.id(), open);
     }
     if profile.subscription.is_some() {
-        services.broker.set_open(module.id(), open).await;
+        drop(timeout(FLUSH, services.broker.set_open(module.id(), open)).await);
     }
 }
 
 pub async fn close_all(services: &Services, deployment: &Arc<Deployment>) {
-    for module in deployment.modules() {
-        set_open(services, &module, false).await;
-    }
+    let modules: Vec<_> = deployment.modules().collect();
+    join_all(modules.iter().map(|module| set_open(services, module, false))).await;
 }

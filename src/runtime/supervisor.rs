@@ -22,7 +22,7 @@ use crate::module::Kind;
 use crate::store::Store;
 
 /// How long a stop waits for a disk that refuses writes. Nothing unsynced has been acknowledged.
-const FLUSH: Duration = Duration::from_secs(2);
+pub const FLUSH: Duration = Duration::from_secs(2);
 
 pub struct Supervisor {
     deployment: Arc<Deployment>,

@@ -10,7 +10,7 @@
 
 use std::ops::Range;
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{Result, StoreError};
 
@@ -150,8 +150,9 @@ impl BlockKey {
         block[KEY..PREFACE].copy_from_slice(&length.to_le_bytes());
     }
 
+    /// The body is hashed without the seed, which costs more than a typical body does.
     fn checksum(self, seq: u64, body: &[u8]) -> [u8; 4] {
-        (xxh3_64_with_seed(body, seq ^ self.queue.reverse_bits()) as u32).to_le_bytes()
+        (xxh3_64_with_seed(&xxh3_64(body).to_le_bytes(), seq ^ self.queue.reverse_bits()) as u32).to_le_bytes()
     }
 }
 

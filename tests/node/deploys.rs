@@ -201,3 +201,43 @@ fn a_bad_file_keeps_no_other_flow_from_starting_and_alone_it_is_an_error() {
     assert_eq!(node.flow("line")["running"], true);
     node.wait_for_log("flow-1.yaml:3:");
 }
+
+#[test]
+fn a_source_that_is_replaced_under_load_is_promised_nothing_that_it_does_not_deliver() {
+    let (destination, stop) = (Destination::up(), AtomicBool::new(false));
+    let node = Node::with_flow(&line(&destination, ""));
+    let sent = thread::scope(|scope| {
+        let sender = scope.spawn(|| {
+            let mut client = Mqtt3::connect(node.mqtt(), "sensor");
+            let publish = |n: &u64| client.publish("in", json!({ "n": n }).to_string(), 1);
+            (0..).take_while(|_| !stop.load(SeqCst)).inspect(publish).count()
+        });
+        for version in 0..8 {
+            destination.wait_for(destination.requests().len() + 5);
+            let flow = line(&destination, "")
+                .replace("mqtt:", &format!("m{version}:"))
+                .replace("mqtt]", &format!("m{version}]"));
+            let status = node.try_deploy("line", &flow).status;
+            // On a very slow machine the old source may not finish in time, which is a refusal and no loss.
+            stop.store(![200, 409].contains(&status) || version == 7, SeqCst);
+        }
+        sender.join().unwrap()
+    });
+    assert!(node.flow("line")["version"].as_u64() > Some(4));
+    destination.expect_numbers(0..sent as u64);
+}
+
+#[test]
+fn a_redeploy_while_a_source_catches_up_lets_nothing_overtake_its_backlog() {
+    let destination = Destination::up();
+    let flow = line(&destination, "").replace("topic: in", "topic: in, delay: 5ms");
+    let node = Node::with_flow(&flow);
+    let mut client = Mqtt3::connect(node.mqtt(), "sensor");
+    node.api("POST", "/api/flows/line/stop").success();
+    (1..=200).for_each(|n| client.publish("in", json!({ "n": n }).to_string(), 1));
+    node.api("POST", "/api/flows/line/start").success();
+    client.start_publish(Message::new("in", r#"{"n": 201}"#, 1)).unwrap();
+    destination.wait_for(10);
+    node.deploy("line", &line(&destination, ""));
+    destination.expect_numbers(1..=201);
+}

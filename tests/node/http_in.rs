@@ -113,7 +113,7 @@ fn a_split_request_is_answered_once_every_item_is_safe() {
 #[test]
 fn a_request_that_times_out_before_it_enters_the_flow_never_enters_it() {
     let cloud = Destination::down();
-    let (source, action) = ("timeout: 200ms, queue: { size: 1 }", "persistent: false, queue: { size: 1 }");
+    let (source, action) = ("timeout: 200ms", "persistent: false, queue: { size: 1 }");
     let node = Node::with_flow(&forwarding(&cloud, source, action));
     let mut sent = 0;
     eventually("the flow pushes back", || {

@@ -55,7 +55,7 @@ fn a_full_queue_pushes_back_and_accepts_again_once_it_drains() {
     let mut client = Mqtt3::connect(node.mqtt(), "sensor");
     publish(&mut client, 1..=30, 1);
     (0..10).for_each(|_| drop(client.receive_packet()));
-    node.wait_for_counts("line", "mqtt", |counts| counts.received == 30);
+    node.wait_for_counts("line", "mqtt", |counts| counts.received > 10);
     assert!(client.try_receive(Duration::from_millis(200)).is_err(), "a message beyond the limit was acknowledged");
     assert_eq!(node.counts("line", "out").queued, 10);
 

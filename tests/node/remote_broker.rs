@@ -245,3 +245,39 @@ fn a_silent_link_is_noticed_by_its_pings_and_the_subscription_resumes() {
     destination.expect_numbers(1..=5);
     node.wait_for_status("line", "remote", "Ok");
 }
+
+#[test]
+#[ignore = "needs mosquitto: run tests/run"]
+fn an_oversized_message_is_a_dead_letter_and_holds_up_no_other() {
+    let (broker, destination) = (Mosquitto::up(), Destination::up());
+    publish_retained(&broker);
+    let flow = fetch(&broker.url(), "", &destination, "");
+    let node = Node::setup().settings(json!({ "limits": { "maxMessageSize": "64KiB" } })).flow(&flow).start();
+    destination.expect_numbers([1]);
+    Mqtt3::connect(broker.address(), "large").publish("in", vec![b' '; 2 << 20], 1);
+    publish(broker.address(), 2..=2);
+    destination.expect_numbers([1, 2]);
+    let letter = &node.wait_for_dead_letters("line", 1)[0];
+    assert!(letter["reason"].as_str().unwrap().contains("limits.maxMessageSize"), "{letter}");
+    assert_eq!(letter["message"]["meta"]["topic"], "in");
+}
+
+#[test]
+#[ignore = "needs mosquitto: run tests/run"]
+fn the_session_follows_a_rename_and_lets_go_of_a_former_topic() {
+    let (broker, destination) = (Mosquitto::up(), Destination::up());
+    publish_retained(&broker);
+    let flow = fetch(&broker.url(), "", &destination, "");
+    let node = Node::with_flow(&flow);
+    destination.expect_numbers([1]);
+    node.api("POST", "/api/flows/line/stop").success();
+    publish(broker.address(), 2..=3);
+    let mut client = Mqtt3::connect(broker.address(), "other");
+    client.publish_message(Message::new("next", r#"{"n":4}"#, 1).retained());
+
+    node.deploy("line", &flow.replace("remote", "renamed").replace("topic: in", "topic: next, renamedFrom: remote"));
+    destination.expect_numbers(1..=4);
+    publish(broker.address(), 0..=0);
+    client.publish("next", r#"{"n":5}"#, 1);
+    destination.expect_numbers(1..=5);
+}

@@ -165,3 +165,12 @@ fn the_retry_example_tries_four_times_a_second_apart_then_keeps_restores_and_arc
     node.cli(&["deadletters", "restore", "orders", "--all"]).success();
     erp.expect_numbers([1, 2]);
 }
+
+#[test]
+fn a_warning_goes_with_the_message_that_caused_it() {
+    let node = Node::with_flow(&line(&Destination::down(), QUICK));
+    send(&node, [1]);
+    node.wait_for_status("line", "out", "Warning");
+    node.api("DELETE", "/api/flows/line/modules/out/messages").success();
+    assert_eq!(node.wait_for_status("line", "out", "Ok")["counts"]["dropped"], 1);
+}

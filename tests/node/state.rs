@@ -110,3 +110,24 @@ fn a_key_past_the_limit_is_a_dead_letter_and_the_known_keys_go_on() {
     );
     assert_eq!(destination.wait_for(1001)[1000].json(), json!({ "key": 999, "n": 1 }));
 }
+
+#[test]
+fn a_stop_and_start_by_hand_while_the_outbox_is_full_loses_nothing() {
+    let destination = Destination::up();
+    let flow = through("type: batch, count: 7, maxWait: 1h", &destination);
+    let node = Node::with_flow(&flow.replace("from: step,", "from: step, start: manual, queue: { size: 1 },"));
+    let padding = "x".repeat(50_000);
+    for n in 0..182 {
+        node.post("/in", &json!({ "n": n, "padding": padding }));
+    }
+    for (module, action) in [("step", "stop"), ("step", "start"), ("out", "start")] {
+        node.api("POST", &format!("/api/flows/line/modules/{module}/{action}")).success();
+    }
+    let batches = destination.wait_for(26);
+    assert!(
+        batches
+            .iter()
+            .flat_map(|batch| batch.json().as_array().unwrap().iter().map(number).collect::<Vec<_>>())
+            .eq(0..182)
+    );
+}

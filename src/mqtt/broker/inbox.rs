@@ -115,7 +115,8 @@ impl Inbox {
             slots.waiting_bytes -= slot.size;
             if slot.promised {
                 slots.out += 1;
-                batch.push(Delivery { message: message.clone(), claim: Claim::new(self.clone(), token) });
+                let message = Message { data: message.data.apart(), meta: message.meta.clone(), failure: None };
+                batch.push(Delivery { message, claim: Claim::new(self.clone(), token) });
             } else if let (Some(message), claim) = slot.finish() {
                 claim.done();
                 batch.push(Delivery { message, claim: Claim::free() });

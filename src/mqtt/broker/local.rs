@@ -1,7 +1,10 @@
 //! The subscriptions of `mqtt-in` modules, which last as long as their flows are deployed.
 
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use tokio::sync::Notify;
 
 use super::Broker;
 use super::hub::Hub;
@@ -44,11 +47,16 @@ pub struct Module {
     /// The last turn in which the inbox had room.
     roomy: u64,
     disk: DiskWatch,
+    /// Set while a [`Hold`] keeps its publishers waiting.
+    held: Weak<Notify>,
 }
 
 impl Module {
     #[inline]
     pub fn wait(&mut self, qos: Qos, turn: &Turn) -> Option<Wait> {
+        if let Some(held) = self.held.upgrade() {
+            return Some(Box::pin(held.notified_owned()));
+        }
         if !self.open && qos != Qos::AtMostOnce {
             return self.disk.wait(&self.queue, turn, || format!("The queue of the stopped module {}", self.id));
         }
@@ -99,7 +107,42 @@ impl Module {
     }
 }
 
+/// Keeps publishers to a module waiting, until it is dropped. Their messages are then routed by the
+/// subscriptions of that time, so one that is about to go is never promised any.
+pub struct Hold {
+    broker: Broker,
+    queue: u64,
+    released: Arc<Notify>,
+    inbox: Arc<Inbox>,
+}
+
+impl Hold {
+    /// Ends when the flow has finished every message that the module was given before.
+    pub async fn emptied(&self) {
+        while self.inbox.load().0 > 0 {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let mut hub = self.broker.lock();
+        let modules = hub.members.modules.values_mut();
+        modules.filter(|module| module.queue.id() == self.queue).for_each(|module| module.held = Weak::new());
+        self.released.notify_waiters();
+    }
+}
+
 impl Broker {
+    /// Gives nothing for a module that has no subscription.
+    pub fn hold(&self, id: &ModuleId) -> Option<Hold> {
+        let (mut hub, released) = (self.lock(), Arc::default());
+        let module = hub.members.modules.values_mut().find(|module| module.id == *id)?;
+        module.held = Arc::downgrade(&released);
+        Some(Hold { broker: self.clone(), queue: module.queue.id(), released, inbox: module.inbox.clone() })
+    }
+
     /// Replaces the subscriptions of `flow`, with no moment between the old ones and the new.
     ///
     /// A module is known by its queue, so one that is renamed keeps its waiting messages, and stays
@@ -120,8 +163,8 @@ impl Broker {
                 Some((_, module)) => (module.subscription.filters, module.open, module.inbox),
                 None => (hub.module_filters.remove(&queue.id()).unwrap_or_default(), true, Arc::default()),
             };
-            let (id, (staged, roomy, disk)) = (ModuleId { flow: flow.clone(), key }, Default::default());
-            hub.add_module(Module { id, subscription, queue, open, inbox, staged, roomy, disk }, &had);
+            let (id, (staged, roomy, disk, held)) = (ModuleId { flow: flow.clone(), key }, Default::default());
+            hub.add_module(Module { id, subscription, queue, open, inbox, staged, roomy, disk, held }, &had);
         }
         for (_, mut module) in old {
             module.close(&mut hub.members.turn);

@@ -49,7 +49,7 @@ use tokio::time::timeout;
 pub use inbox::Arrivals;
 pub use kept::Lineage;
 pub use listen::Listening;
-pub use local::{LocalSubscription, Unavailable};
+pub use local::{Hold, LocalSubscription, Unavailable};
 pub use publisher::{NotPublished, Publisher};
 pub use views::{SessionView, Stats, SubscriptionView};
 

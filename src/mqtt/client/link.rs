@@ -13,7 +13,7 @@ use tokio_rustls::TlsConnector;
 
 use super::{Dial, LinkError};
 use crate::mqtt::Publish;
-use crate::mqtt::packet::{Ack, Fault, Header, Packet, Reader, Version, v5};
+use crate::mqtt::packet::{Ack, Fault, Header, Oversized, Packet, Reader, Version, v5};
 
 trait Stream: AsyncRead + AsyncWrite + Unpin {}
 
@@ -40,7 +40,10 @@ pub struct Link {
 /// What a broker sends unasked.
 pub enum Incoming<'a> {
     Publish(Header<'a>, Publish<'a>),
+    Oversized(Oversized),
     Ack(Ack),
+    /// An answer that calls for nothing.
+    Nothing,
     Subscribed(v5::SubscribeAck),
 }
 
@@ -170,21 +173,22 @@ impl Link {
 
     /// The next packet that has been read.
     pub fn incoming(&mut self) -> Result<Option<Incoming<'_>>, LinkError> {
-        let mut frames = self.reader.frames();
-        while let Some(frame) = frames.peek()? {
-            frames.take(frame);
-            return Ok(Some(match frame.decode(self.version)? {
-                Packet::Publish(header, publish) => Incoming::Publish(header, publish),
-                Packet::Ack(ack) => Incoming::Ack(ack),
-                Packet::Control(v5::Packet::SubscribeAck(ack)) => Incoming::Subscribed(ack),
-                Packet::Control(v5::Packet::PingResponse) => continue,
-                Packet::Control(v5::Packet::Disconnect(it)) => {
-                    return Err(LinkError::Disconnected(explained(it.reason_code, &it.reason_string)));
-                }
-                Packet::Control(_) => return Err(Fault::protocol("a packet that only a client may send").into()),
-            }));
+        match self.reader.skip_oversized() {
+            Poll::Pending => return Ok(None),
+            Poll::Ready(Some(oversized)) => return Ok(Some(Incoming::Oversized(oversized))),
+            Poll::Ready(None) => {}
         }
-        Ok(None)
+        let Some(frame) = self.reader.frame()? else { return Ok(None) };
+        Ok(Some(match frame.decode(self.version)? {
+            Packet::Publish(header, publish) => Incoming::Publish(header, publish),
+            Packet::Ack(ack) => Incoming::Ack(ack),
+            Packet::Control(v5::Packet::SubscribeAck(ack)) => Incoming::Subscribed(ack),
+            Packet::Control(v5::Packet::PingResponse | v5::Packet::UnsubscribeAck(_)) => Incoming::Nothing,
+            Packet::Control(v5::Packet::Disconnect(it)) => {
+                return Err(LinkError::Disconnected(explained(it.reason_code, &it.reason_string)));
+            }
+            Packet::Control(_) => return Err(Fault::protocol("a packet that only a client may send").into()),
+        }))
     }
 
     /// Says DISCONNECT, and reads on until the broker closes: closing with bytes unread would reset

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub use publisher::{Publisher, Refusal};
 pub use remote::{Dial, Remote, RemoteError};
-pub use subscriber::Subscriber;
+pub use subscriber::{Interest, Subscriber};
 
 use super::packet::Fault;
 use crate::settings::Period;

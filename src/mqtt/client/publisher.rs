@@ -253,8 +253,10 @@ impl Pipe {
 
     fn take_acks(&mut self) -> Result<(), LinkError> {
         while let Some(incoming) = self.link.incoming()? {
-            let Incoming::Ack(ack) = incoming else {
-                return Err(Fault::protocol("a packet that was not asked for").into());
+            let ack = match incoming {
+                Incoming::Ack(ack) => ack,
+                Incoming::Nothing => continue,
+                _ => return Err(Fault::protocol("a packet that was not asked for").into()),
             };
             let place = (u64::from(ack.id) - 1 + IDS - self.first % IDS) % IDS;
             let awaited = |flying: &&mut Flying| matches!(flying.stage, Stage::Awaiting(step) if step == ack.step);

@@ -10,13 +10,21 @@ use tokio::time::timeout;
 
 use super::link::{Incoming, Link, explained};
 use super::{Dial, LinkError};
-use crate::message::{Claim, Delivery, Format, Outcome, Settle, Timestamp};
-use crate::mqtt::packet::{Ack, Packet, Step, Version, v5};
-use crate::mqtt::{Filter, MessageMaker, Qos};
+use crate::message::{Claim, Delivery, FailureNote, Format, Message, Outcome, Settle, Timestamp};
+use crate::mqtt::packet::{Ack, Oversized, Packet, Step, Version, v5};
+use crate::mqtt::{Filter, MessageMaker, Publish, Qos};
 
 /// The socket is left unread while this much waits for the flow.
 const READY_MESSAGES: usize = 512;
 const READY_BYTES: usize = 1 << 20;
+
+pub struct Interest {
+    pub filter: Filter,
+    /// Filters that the session may still have from earlier versions of the flow.
+    pub former: Vec<String>,
+    pub qos: Qos,
+    pub format: Format,
+}
 
 pub struct Subscriber {
     arrivals: mpsc::Receiver<Vec<Delivery>>,
@@ -36,13 +44,8 @@ impl Settle for Settlements {
 impl Subscriber {
     /// A flow delivers at least once, so QoS 2 is asked for as 1. Unless `afresh`, a session that a
     /// broker of 3.1.1 still has is not subscribed again, as that would repeat the retained messages.
-    pub async fn connect(
-        dial: &Dial,
-        filter: &Filter,
-        qos: Qos,
-        format: Format,
-        afresh: bool,
-    ) -> Result<Self, LinkError> {
+    pub async fn connect(dial: &Dial, interest: &Interest, afresh: bool) -> Result<Self, LinkError> {
+        let Interest { ref filter, ref former, qos, format } = *interest;
         let (qos, lasting) = (qos.min(Qos::AtLeastOnce), qos > Qos::AtMostOnce);
         let session_expiry_interval_secs = if lasting { u32::MAX } else { 0 };
         let connect = v5::Connect {
@@ -53,6 +56,13 @@ impl Subscriber {
         };
         let mut link = Link::open(dial, connect).await?;
         let subscribes = afresh || link.version == Version::V5 || !link.terms.session_present;
+        if subscribes && !former.is_empty() {
+            let topic_filters = former.iter().map(|filter| filter.clone().into()).collect();
+            let packet_id = NonZero::<u16>::MAX;
+            link.send(Packet::Control(
+                v5::Unsubscribe { packet_id, user_properties: Vec::new(), topic_filters }.into(),
+            ))?;
+        }
         if subscribes {
             let options = v5::SubscriptionOptions {
                 qos: qos.into(),
@@ -185,23 +195,20 @@ impl Pipe {
         {
             match incoming {
                 Incoming::Publish(header, publish) => {
-                    // The session may still have the filter of an earlier version of the flow. A broker's
-                    // own prefixes, such as `$queue/`, do not show in topics, so such a filter matches all.
-                    let wanted = self.filter.matches(&publish.topic) || self.filter.pattern().starts_with('$');
-                    let claim = if publish.qos == Qos::AtMostOnce {
-                        Claim::free()
-                    } else {
-                        let step = if publish.qos == Qos::AtLeastOnce { Step::PubAck } else { Step::PubRec };
-                        self.unacknowledged.push_back((Ack::new(step, header.id), None));
-                        Claim::new(self.claims.clone(), self.first + self.unacknowledged.len() as u64 - 1)
-                    };
-                    if wanted {
-                        self.ready_bytes += publish.size();
-                        self.ready.push(Delivery { message: self.maker.make(&publish, self.format, now), claim });
-                    } else {
-                        claim.done();
-                    }
+                    let (message, qos, id) = (self.maker.make(&publish, self.format, now), publish.qos, header.id);
+                    self.ready_bytes += publish.size();
+                    self.arrive(message, qos, id);
                 }
+                // Left unacknowledged, it would come again on every connection, ahead of all the others.
+                Incoming::Oversized(Oversized { topic, qos, id, size }) => {
+                    let mut message = self.maker.make(&Publish::new(topic, Vec::new(), qos), Format::Bytes, now);
+                    let reason =
+                        format!("a packet of {size} bytes is over limits.maxMessageSize, so its payload was not kept");
+                    message.failure =
+                        Some(Arc::new(FailureNote { message: reason, module: String::new(), attempts: 0 }));
+                    self.arrive(message, qos, id);
+                }
+                Incoming::Nothing => continue,
                 Incoming::Ack(Ack { step: Step::PubRel, id, .. }) => {
                     self.link.send(Packet::Ack(Ack::new(Step::PubComp, id)))?
                 }
@@ -222,6 +229,17 @@ impl Pipe {
             self.live.take().map(|live| live.send(()));
         }
         Ok(())
+    }
+
+    fn arrive(&mut self, message: Message, qos: Qos, id: u16) {
+        let claim = if qos == Qos::AtMostOnce {
+            Claim::free()
+        } else {
+            let step = if qos == Qos::AtLeastOnce { Step::PubAck } else { Step::PubRec };
+            self.unacknowledged.push_back((Ack::new(step, id), None));
+            Claim::new(self.claims.clone(), self.first + self.unacknowledged.len() as u64 - 1)
+        };
+        self.ready.push(Delivery { message, claim });
     }
 
     /// Says whether a message was handed back, which the broker sends again only on the next connection.

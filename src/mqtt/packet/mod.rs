@@ -19,7 +19,7 @@ use bytes::BufMut;
 pub use ntex_mqtt::v5::codec as v5;
 
 pub use publish::Header;
-pub use reader::{Frames, Reader};
+pub use reader::{Frames, Oversized, Reader};
 pub use v5::DisconnectReasonCode as Reason;
 
 use super::Publish;

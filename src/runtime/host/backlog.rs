@@ -167,14 +167,24 @@ impl Backlog {
         leaving
     }
 
-    /// Empties the backlog once its lanes have ended. An unstored message goes back to its source
-    /// and counts as never received, unless the source made no promise: then it is dropped.
-    pub fn abandon(&mut self) {
+    /// An unstored message goes back to its source and counts as never received, unless the source
+    /// made no promise: then it is dropped.
+    pub fn hand_back_waiting(&mut self) {
         for (delivery, ticket) in self.queues.iter_mut().flat_map(|queue| queue.drain(..)) {
-            self.counts.dropped += u64::from(ticket.seq.is_none() && delivery.claim.is_free());
+            if ticket.seq.is_none() {
+                self.unstored.remove_one(ticket.size);
+                self.counts.dropped += u64::from(delivery.claim.is_free());
+                self.counts.received -= u64::from(!delivery.claim.is_free());
+            }
         }
+        self.cached = Load::default();
+    }
+
+    /// Empties the backlog once its lanes have ended, and dropped what they had in hand.
+    pub fn abandon(&mut self) {
+        self.hand_back_waiting();
         self.counts.received = self.counts.finished();
-        (self.unstored, self.cached, self.in_hand) = Default::default();
+        (self.unstored, self.in_hand) = Default::default();
     }
 
     /// When the message that has waited longest arrived at the node.

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::probation::Probation;
 use super::worker::{Panic, Worker, guarded};
 use super::{Inbox, Outlet};
-use crate::module::{Clock, Context, Kind, Services};
+use crate::module::{Clock, Context, Kind, Memo, Services};
 use crate::runtime::deployment::{Cause, DeployedModule};
 use crate::runtime::endpoints;
 use crate::settings::{Access, Period};
@@ -94,6 +94,7 @@ impl Hosted {
             log_target: module.log_target().clone(),
             node: self.services.clone(),
             clock: Clock,
+            memo: Memo { store: self.inbox.spool.store.clone(), queue: module.queue().clone() },
             access: Access::new(&self.services.settings, folder.is_some(), folder.unwrap_or(Path::new(""))),
         };
         let limit = module.spec().hosting.init_timeout;

@@ -3,8 +3,10 @@
 //! The inbox outlives every instance of its module, so a crash or a stop by hand loses no message.
 
 use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
 use std::mem;
 use std::ops::Range;
+use std::task::Poll;
 use std::vec::IntoIter;
 
 use tokio::sync::{Mutex, Notify};
@@ -145,7 +147,9 @@ impl Inbox {
     /// Waits for a lane's next messages, and for the module's `delay`. Safe to cancel.
     pub(super) async fn take(&self, lane: usize, most: usize) -> (Vec<Delivery>, Vec<Ticket>) {
         let (delay, work) = (self.module.spec().hosting.delay, &self.work[lane % self.work.len()]);
-        tokio::task::consume_budget().await;
+        if self.backlog.borrow().has_work(lane) {
+            let_others_run().await;
+        }
         loop {
             if !self.backlog.borrow().has_work(lane) {
                 work.notified().await;
@@ -227,7 +231,13 @@ impl Inbox {
         self.phase.set(Phase::Draining { stored_too });
         if !stored_too {
             self.spool.set_reading(false);
-            drop(self.backlog.borrow_mut().uncache(|_| true));
+            let mut backlog = self.backlog.borrow_mut();
+            let left = !backlog.uncache(|_| true).is_empty() || !self.spool.has_read_all();
+            // Messages in memory are newer than those left on disk, and must not overtake them.
+            if left && !self.module.spec().hosting.persistent {
+                backlog.hand_back_waiting();
+                self.phase.set(Phase::Refusing);
+            }
         }
         self.changed.notify_waiters();
     }
@@ -249,6 +259,14 @@ impl Inbox {
         }
     }
 
+    /// A source draws only when its last batch has gone on, unless its queue is set to drop. So what
+    /// the flow has no room for stays with the sender, which can still withdraw it.
+    pub(super) async fn ready_for_more(&self) {
+        while self.module.spec().hosting.queue.mode == QueueMode::Wait && self.backlog.borrow().unstored.messages > 0 {
+            self.changed.notified().await;
+        }
+    }
+
     /// Hands what is left back to its sources. The lanes must have ended.
     pub(super) fn close(&self) {
         self.phase.set(Phase::Refusing);
@@ -256,4 +274,18 @@ impl Inbox {
         self.publish();
         self.changed.notify_waiters();
     }
+}
+
+/// A batch then goes through the next modules while it is still in the processor's cache, and
+/// reaches the disk while the next is made. Tokio's own yield would also poll for I/O each time.
+async fn let_others_run() {
+    let mut yielded = false;
+    poll_fn(|cx| {
+        if mem::replace(&mut yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }

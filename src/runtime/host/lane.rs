@@ -84,6 +84,12 @@ impl<'a> Lane<'a> {
                 };
                 inbox.stalling(waited).await;
                 self.host.pick_up_secrets(&worker);
+                if self.trouble == Trouble::Attempt
+                    && !inbox.backlog.borrow().has_work(self.index)
+                    && inbox.spool.has_read_all()
+                {
+                    self.show(Trouble::None, None);
+                }
             }
         }
     }

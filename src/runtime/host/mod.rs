@@ -159,7 +159,9 @@ async fn stop_by_hand(hosted: Rc<Hosted>, worker: Option<Rc<Worker>>) {
     drop(timeout(LEAVE, settled).await);
     take_leave(worker).await;
     endpoints::set_open(&hosted.services, module, false).await;
-    module.live().state = ModuleState::Stopped;
+    if !hosted.wanted.get() {
+        module.live().state = ModuleState::Stopped;
+    }
     module.clear_troubles(true);
 }
 

@@ -45,7 +45,10 @@ async fn draw(host: &Hosted, worker: &Rc<Worker>, retries: &mut Retries) -> Opti
         let arrivals: Result<Vec<Delivery>, _> = tokio::select! {
             biased;
             () = &mut withdrawn => return None,
-            arrivals = async { source.lock().await.next().await } => arrivals,
+            arrivals = async {
+                host.inbox.ready_for_more().await;
+                source.lock().await.next().await
+            } => arrivals,
         };
         match arrivals {
             Ok(arrivals) => host.inbox.offer(arrivals).await,

@@ -109,7 +109,9 @@ impl Spool {
             if !below(uncommitted, AHEAD) {
                 break;
             }
-            if limits.mode == QueueMode::Wait
+            let is_limited = limits.size.or(limits.max_bytes).is_some();
+            if is_limited
+                && limits.mode == QueueMode::Wait
                 && !(stored + uncommitted).has_room(limits, delivery.message.size() as u64)
             {
                 module.queue().hurry();
@@ -137,7 +139,7 @@ impl Spool {
     }
 
     pub fn has_read_all(&self) -> bool {
-        !self.reading.get() || self.cursor.get() >= self.claims.queue.state().next_seq
+        self.cursor.get() >= self.claims.queue.state().next_seq
     }
 
     pub fn is_reading(&self) -> bool {

@@ -33,7 +33,7 @@ pub struct StatefulAction {
     /// The arrival time of the last message, and when it was applied.
     last: Cell<(Option<Timestamp>, Instant)>,
     applied: Notify,
-    /// Set while the machine is at work. Found set, it means a panic, and a state that must not be stored.
+    /// Set while the machine is at work. Found set, it means a panic or a close, after which nothing may be stored.
     spoilt: Cell<bool>,
     /// Keeps the calls of a lane in order while one waits for room.
     turn: tokio::sync::Mutex<()>,
@@ -132,7 +132,9 @@ impl StatefulAction {
                 continue;
             }
             let run_on = arrived.map(|arrived| arrived.plus(at.elapsed()));
-            if let Some(now) = run_on.max((at.elapsed() >= SILENCE).then(|| self.clock.now())) {
+            if self.spoilt.get() {
+                return;
+            } else if let Some(now) = run_on.max((at.elapsed() >= SILENCE).then(|| self.clock.now())) {
                 drop(self.commit(|machine| {
                     machine.advance(Timestamp(now.0 - ON_ITS_WAY));
                     Vec::new()
@@ -179,6 +181,12 @@ impl Action for StatefulAction {
                 None => Vec::new(),
             }
         })
+    }
+
+    /// A call that still waits for room must leave its messages to the next instance.
+    fn close(&self) -> LocalBoxFuture<'_, ()> {
+        self.spoilt.set(true);
+        Box::pin(std::future::ready(()))
     }
 
     /// Never lost. The lane polls this whenever it has nothing in flight, which is when timers matter.

@@ -60,8 +60,11 @@ impl Worker {
     pub fn passing() -> Self {
         struct Pass;
         impl Transform for Pass {
-            fn apply(&self, _: &Message) -> Verdict {
-                Ok(Output::Pass(Port::MAIN))
+            fn apply(&self, message: &Message) -> Verdict {
+                message
+                    .failure
+                    .as_ref()
+                    .map_or(Ok(Output::Pass(Port::MAIN)), |note| Err(Failure::permanent(&note.message)))
             }
         }
         Self { role: Role::Transform(Box::new(Pass)), cx: None }

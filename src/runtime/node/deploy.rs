@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::future::join_all;
+use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::orphans::{Heir, Succession};
@@ -10,6 +13,7 @@ use super::{Entry, Roster, entry};
 use crate::event::{Event, Initiator, Status};
 use crate::flow::{self, Flow};
 use crate::message::{FlowId, ModuleKey, Timestamp};
+use crate::mqtt::Hold;
 use crate::runtime::deployment::{DeployedModule, Deployment};
 use crate::runtime::policy::Restarts;
 use crate::runtime::versions::{self, Stopped, Version, Wishes};
@@ -17,6 +21,9 @@ use crate::runtime::views::ModuleState;
 use crate::runtime::{RuntimeError, endpoints};
 use crate::settings::{Limits, Size};
 use crate::store::{self, Queue, Txn};
+
+/// How long a source that is about to go may take to finish what the broker has given it.
+const LAST_MESSAGES: Duration = Duration::from_secs(1);
 
 /// A checked flow file on its way to becoming a version.
 pub struct Draft {
@@ -108,16 +115,20 @@ impl Roster {
         let stored = (version.clone(), wishes.clone());
         let write = move |txn: &mut Txn| stored.0.put(txn).and_then(|()| stored.1.put(txn, &stored.0.flow));
         let reason = format!("Stopped to deploy version {number}");
-        if let Err(refusal) = self.retire(flows.get_mut(&id), succession, discard, (&reason, by), write).await {
-            self.launch(flows, &id, by).await;
-            return Err(refusal);
-        }
+        let holds = match self.retire(flows.get_mut(&id), succession, discard, (&reason, by), write).await {
+            Ok(holds) => holds,
+            Err(refusal) => {
+                self.launch(flows, &id, by).await;
+                return Err(refusal);
+            }
+        };
 
         let deployment = Deployment::new(version, Some(flow), &self.parts);
         self.forget_modules(old.as_ref(), |key| deployment.module(key).is_none());
         let after_crash = flows.get(&id).is_some_and(|entry| entry.after_crash);
         let entry = Entry { deployment, wishes, supervisor: None, restarts: Restarts::default(), after_crash };
         self.present(&entry).await;
+        drop(holds);
         flows.insert(id.clone(), entry);
         self.launch(flows, &id, by).await;
         Ok(true)
@@ -128,10 +139,13 @@ impl Roster {
         let (succession, own) = (Succession::plan(&self.parts.store, id, &[]), id.clone());
         let write = move |txn: &mut Txn| versions::delete(txn, &own);
         let why = ("Stopped to be deleted", Initiator::Cloud);
-        if let Err(refusal) = self.retire(Some(entry(&mut flows, id)?), succession, discard, why, write).await {
-            self.launch(flows, id, Initiator::Cloud).await;
-            return Err(refusal);
-        }
+        let _holds = match self.retire(Some(entry(&mut flows, id)?), succession, discard, why, write).await {
+            Ok(holds) => holds,
+            Err(refusal) => {
+                self.launch(flows, id, Initiator::Cloud).await;
+                return Err(refusal);
+            }
+        };
         endpoints::release(&self.parts.services, id);
         self.shown.write().remove(id);
         self.forget_modules(flows.remove(id).map(|entry| entry.deployment).as_ref(), |_| true);
@@ -140,6 +154,7 @@ impl Roster {
     }
 
     /// Drains the version in place, then settles its queues and does `write` in one transaction.
+    /// Publishers to the sources that leave are held, and must stay so until the subscriptions are replaced.
     async fn retire(
         &self,
         old: Option<&mut Entry>,
@@ -147,14 +162,20 @@ impl Roster {
         discard: bool,
         (reason, by): (&str, Initiator),
         mut write: impl FnMut(&mut Txn) -> store::Result<()> + Send + 'static,
-    ) -> Result<(), RuntimeError> {
+    ) -> Result<Vec<Hold>, RuntimeError> {
+        let (services, mut holds) = (&self.parts.services, Vec::new());
         if let Some(old) = old {
             let modules: Vec<_> = old.deployment.modules().collect();
             if !discard {
                 Self::refuse_if_stuck(&succession, &modules)?;
             }
-            let leaving = modules.iter().filter(|module| !discard && succession.is_leaving(module.queue()));
-            self.pause(old, leaving.map(|module| module.place).collect(), reason, by).await;
+            let leaving: Vec<_> = modules.iter().filter(|module| succession.is_leaving(module.queue())).collect();
+            holds.extend(leaving.iter().filter_map(|module| services.broker.hold(module.id())));
+            drop(timeout(LAST_MESSAGES, join_all(holds.iter().map(Hold::emptied))).await);
+            self.pause(old, leaving.iter().filter(|_| !discard).map(|module| module.place).collect(), reason, by).await;
+            // What such a source has still not finished goes to its queue, where it counts as an orphan.
+            let subscribed = leaving.iter().filter(|module| module.spec().profile.subscription.is_some());
+            join_all(subscribed.map(|module| endpoints::set_open(services, module, false))).await;
         }
         let commit = self.parts.store.write(move |txn| {
             let orphans = succession.apply(txn, discard)?;
@@ -164,7 +185,7 @@ impl Roster {
             Ok(orphans)
         });
         let orphans = commit.await?;
-        if orphans.is_empty() { Ok(()) } else { Err(RuntimeError::WouldOrphan(orphans)) }
+        if orphans.is_empty() { Ok(holds) } else { Err(RuntimeError::WouldOrphan(orphans)) }
     }
 
     /// Spares a running flow a drain that cannot help. A module that works may well empty its queue in one.
