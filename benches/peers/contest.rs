@@ -36,9 +36,9 @@ impl Subject {
         }
     }
 
-    fn setting(self, load: Load) -> String {
+    fn setting(self, load: Load) -> Vec<String> {
         let own = if let Self::Peer(peer) = self { peer.setting() } else { Vec::new() };
-        [load.setting(), own].concat().join(", ")
+        [load.setting(), own].concat()
     }
 }
 
@@ -73,7 +73,7 @@ impl Entrant {
         let run = self.measure(load, length);
         if options.verbose {
             let result = run.as_ref().map_or_else(ToString::to_string, |run| run.outcome.to_string());
-            eprintln!("    {} for {length:?} with {}: {result}", self.subject.name(), self.subject.setting(load));
+            eprintln!("    {} for {length:?} {:?}: {result}", self.subject.name(), self.subject.setting(load));
         }
         run
     }
@@ -101,26 +101,26 @@ struct Record {
 
 impl Record {
     fn row(self) -> Result<Row> {
-        let mut note = self.subject.setting(self.load);
+        let mut notes = self.subject.setting(self.load);
         let (good, bad): (Vec<_>, Vec<_>) = self.runs.into_iter().partition(Result::is_ok);
         let (left_out, failure) = (bad.len(), bad.into_iter().find_map(Result::err));
         let Some(run) = median_by(good.into_iter().flatten().collect(), |run| run.outcome.score()) else {
             return Err(failure.expect("there was a run"));
         };
         if let Some(failure) = failure {
-            note += &format!("; {left_out} left out: {failure}");
+            notes.push(format!("{left_out} left out: {failure}"));
         }
         let Run { outcome, server_cpu, load_cpu, memory } = run;
         let row = Row { memory: Some(memory), ..Row::new("", outcome.rate(), Unit::PerSecond) };
         Ok(match outcome.latency {
             // These runs are too light for the kernel's count of CPU time.
             Some(latency) => {
-                let note = format!("p99 {}, {note}", Unit::Seconds.show(latency.p99.as_secs_f64()));
-                Row { value: latency.p50.as_secs_f64(), unit: Unit::Seconds, note, ..row }
+                notes.push(format!("p99 {}", Unit::Seconds.show(latency.p99.as_secs_f64())));
+                Row { value: latency.p50.as_secs_f64(), unit: Unit::Seconds, notes, ..row }
             }
             None => {
                 let each = |cpu: Duration| cpu.as_secs_f64() / outcome.messages as f64;
-                Row { cpu: Some((each(server_cpu), each(load_cpu))), note, ..row }
+                Row { cpu: Some((each(server_cpu), each(load_cpu))), notes, ..row }
             }
         })
     }

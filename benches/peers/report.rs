@@ -42,12 +42,12 @@ pub struct Row {
     /// Seconds for each message, in the server and in the load generator.
     pub cpu: Option<(f64, f64)>,
     pub memory: Option<u64>,
-    pub note: String,
+    pub notes: Vec<String>,
 }
 
 impl Row {
     pub fn new(measure: &'static str, value: f64, unit: Unit) -> Self {
-        Self { measure, value, unit, cpu: None, memory: None, note: String::new() }
+        Self { measure, value, unit, cpu: None, memory: None, notes: Vec::new() }
     }
 
     fn print(&self, who: &str, ratio: Option<f64>, goal: Option<Goal>) {
@@ -61,7 +61,7 @@ impl Row {
         let ratio = ratio.map(|ratio| format!("{ratio:.2}x")).unwrap_or_default();
         let cpu = self.cpu.map(|(server, load)| [server, load].map(|it| Unit::Seconds.show(it))).unwrap_or_default();
         let memory = self.memory.map(|bytes| Unit::Bytes.show(bytes as f64)).unwrap_or_default();
-        line([&who, &self.unit.show(self.value), &ratio, &goal, &cpu[0], &cpu[1], &memory, &self.note]);
+        line([&who, &self.unit.show(self.value), &ratio, &goal, &cpu[0], &cpu[1], &memory, &self.notes.join(", ")]);
     }
 }
 
