@@ -16,6 +16,7 @@ use super::intake::Intake;
 use super::kept::Parcel;
 use super::layout;
 use super::ledger::{Entries, Ledger};
+use super::line::Seniority;
 use super::link::{Eviction, Link};
 use super::listen::Stream;
 use super::output::Output;
@@ -39,6 +40,7 @@ pub struct Connection {
     peer: Peer,
     intake: Intake,
     patience: Patience,
+    seniority: Seniority,
     ledger: Arc<Ledger>,
     eviction: Eviction,
     writing: Output,
@@ -70,6 +72,7 @@ impl Connection {
             peer,
             intake,
             patience: Patience::new(keep_alive, Instant::now()),
+            seniority: Seniority::default(),
             ledger,
             eviction,
             writing: Output::default(),
@@ -105,9 +108,11 @@ impl Connection {
             self.has_left = true;
             return Err(End::Evicted(link, fault));
         }
+        hub.members.turn.seniority = self.seniority;
         let mut entries = Entries::new(&self.ledger);
         let handled = self.intake.process(look_ahead, |frame| self.peer.handle(frame, &mut hub, &mut entries));
         drop(entries);
+        self.seniority = self.seniority.after(&hub.members.turn, self.intake.is_waiting(), matches!(handled, Ok(true)));
         let more = self.serve(&mut hub, cx, loaded, now);
         drop(hub);
         let (handled, more) = (handled?, more?);
@@ -194,7 +199,7 @@ impl Connection {
         }
         let backlog = link.output.len() + session.outbox.unstored_bytes();
         if backlog <= turn.buffer / 2 {
-            link.release_publishers();
+            link.pressed = None;
         }
         self.patience.pressed(link.pressed.is_some(), now);
         link.waker.get_or_insert_with(|| cx.waker().clone());

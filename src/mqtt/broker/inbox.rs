@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::kept::OVERHEAD;
-use super::turn::Wait;
+use super::line::Line;
+use super::turn::{Turn, Wait};
 use crate::message::{Claim, Delivery, Message, Outcome, Settle};
 
 /// The bytes that may wait for the flow to take them. What it has taken, its own queues bound.
@@ -61,8 +62,8 @@ struct Slots {
     /// A message has come back. Nothing is offered until all that are out are settled, because more
     /// may come back, and they must be offered in their order.
     rewinding: bool,
-    /// What publishers wait on.
-    pressed: Option<Arc<Notify>>,
+    /// The publishers that the flow holds up.
+    pressed: Option<Line>,
 }
 
 impl Inbox {
@@ -74,12 +75,12 @@ impl Inbox {
         self.arrived.notify_one();
     }
 
-    pub fn wait(&self) -> Option<Wait> {
+    pub fn wait(&self, turn: &Turn) -> Option<Wait> {
         let mut slots = self.slots.lock();
-        if slots.waiting_bytes < MOST_WAITING && slots.all.len() < MOST_SLOTS {
+        if slots.waiting_bytes < turn.seniority.limit(MOST_WAITING) && slots.all.len() < MOST_SLOTS {
             return None;
         }
-        Some(Box::pin(slots.pressed.get_or_insert_default().clone().notified_owned()))
+        Some(slots.pressed.get_or_insert_default().join(turn))
     }
 
     /// How many messages are unfinished, and whether publishers wait.
@@ -92,9 +93,7 @@ impl Inbox {
     pub fn empty(&self) -> VecDeque<Slot> {
         let mut slots = self.slots.lock();
         let first = slots.first + slots.all.len() as u64;
-        let old = mem::replace(&mut *slots, Slots { first, next: first, ..Slots::default() });
-        old.pressed.iter().for_each(|room| room.notify_waiters());
-        old.all
+        mem::replace(&mut *slots, Slots { first, next: first, ..Slots::default() }).all
     }
 
     fn take(self: &Arc<Self>) -> Vec<Delivery> {
@@ -132,11 +131,8 @@ impl Slots {
         while self.all.pop_front_if(|slot| slot.message.is_none()).is_some() {
             self.first += 1;
         }
-        if self.waiting_bytes <= MOST_WAITING / 2
-            && self.all.len() <= MOST_SLOTS / 2
-            && let Some(room) = self.pressed.take()
-        {
-            room.notify_waiters();
+        if self.waiting_bytes <= MOST_WAITING / 2 && self.all.len() <= MOST_SLOTS / 2 {
+            self.pressed = None;
         }
     }
 }

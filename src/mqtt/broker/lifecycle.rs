@@ -86,7 +86,7 @@ impl Hub {
     pub fn disconnect(&mut self, key: u64) -> Option<Link> {
         let (session, turn) = (self.members.sessions.get_mut(&key)?, &mut self.members.turn);
         let mut link = session.link.take()?;
-        link.release_publishers();
+        link.pressed = None;
         session.sweep();
         turn.stats.dropped += session.outbox.disconnect();
         session.head.left = Some(turn.now);

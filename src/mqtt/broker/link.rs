@@ -2,13 +2,13 @@
 
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 use std::task::Waker;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 
+use super::line::Line;
 use super::output::Output;
 use crate::mqtt::packet::{Ack, Fault, Header, LARGEST, Packet, Version, v5};
 use crate::mqtt::{Publish, Qos};
@@ -34,8 +34,8 @@ pub struct Link {
     /// Taken by whoever gives the connection something to do.
     pub waker: Option<Waker>,
     evict: Option<oneshot::Sender<(Box<Link>, Fault)>>,
-    /// What publishers wait on, while this client holds them up.
-    pub pressed: Option<Arc<Notify>>,
+    /// The publishers that this client holds up.
+    pub pressed: Option<Line>,
     /// The last turn whose commit the output waits for.
     pub gated: u64,
 }
@@ -119,13 +119,6 @@ impl Link {
         self.reply(v5::Disconnect::new(fault.reason).reason_string(Some(fault.detail.as_str().into())));
     }
 
-    /// Lets the publishers that wait for this client try again.
-    pub fn release_publishers(&mut self) {
-        if let Some(room) = self.pressed.take() {
-            room.notify_waiters();
-        }
-    }
-
     fn abbreviate(&mut self, publish: &mut Publish, header: &mut Header) {
         if let Some(&alias) = self.aliases.get(&*publish.topic) {
             (publish.topic, header.alias) = ("".into(), alias);
@@ -137,11 +130,5 @@ impl Link {
                 header.alias = 0;
             }
         }
-    }
-}
-
-impl Drop for Link {
-    fn drop(&mut self) {
-        self.release_publishers();
     }
 }

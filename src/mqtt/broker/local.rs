@@ -63,7 +63,7 @@ impl Module {
         if self.roomy == turn.number {
             return None;
         }
-        let wait = self.inbox.wait();
+        let wait = self.inbox.wait(turn);
         if wait.is_none() {
             self.roomy = turn.number;
         }

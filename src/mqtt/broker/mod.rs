@@ -18,6 +18,7 @@ mod kept;
 mod layout;
 mod ledger;
 mod lifecycle;
+mod line;
 mod link;
 mod listen;
 mod local;

@@ -7,6 +7,7 @@ use std::task::Poll;
 use super::hub::Phase;
 use super::kept::Lineage;
 use super::ledger::{Entries, Ledger};
+use super::line::Seniority;
 use super::post::{Author, Post};
 use super::routing::{Held, RetainedFull};
 use super::turn::Wait;
@@ -41,7 +42,7 @@ impl NotPublished {
 pub struct Publisher {
     broker: Broker,
     /// Keeps calls in their order while one waits for room.
-    order: tokio::sync::Mutex<()>,
+    order: tokio::sync::Mutex<Seniority>,
 }
 
 impl Broker {
@@ -71,11 +72,11 @@ impl Publisher {
     /// order in which they are first polled.
     pub async fn publish(&self, batch: &[(Publish<'_>, Lineage)]) -> Vec<Result<(), NotPublished>> {
         let (ledger, mut results) = (Arc::default(), Vec::with_capacity(batch.len()));
-        let order = self.order.lock().await;
-        while let Some(wait) = self.route(batch, &ledger, &mut results) {
+        let mut seniority = self.order.lock().await;
+        while let Some(wait) = self.route(batch, &ledger, &mut results, &mut seniority) {
             wait.await;
         }
-        drop(order);
+        drop(seniority);
         let safe = poll_fn(|cx| match ledger.collect(cx.waker(), drop) {
             Ok(1..) => Poll::Pending,
             settled => Poll::Ready(settled.is_ok()),
@@ -92,10 +93,12 @@ impl Publisher {
         batch: &[(Publish, Lineage)],
         ledger: &Arc<Ledger>,
         results: &mut Vec<Result<(), NotPublished>>,
+        seniority: &mut Seniority,
     ) -> Option<Wait> {
         let mut hub = self.broker.lock();
-        let (mut entries, mut wait) = (Entries::new(ledger), None);
-        for (publish, lineage) in &batch[results.len()..] {
+        hub.members.turn.seniority = *seniority;
+        let (mut entries, mut wait, first) = (Entries::new(ledger), None, results.len());
+        for (publish, lineage) in &batch[first..] {
             let routed = self
                 .vet(publish, *lineage, hub.phase)
                 .map(|lineage| hub.route(&mut Post::new(publish, Author::Flow, lineage, Some(&mut entries))));
@@ -110,6 +113,7 @@ impl Publisher {
             });
         }
         entries.add(None);
+        *seniority = seniority.after(&hub.members.turn, wait.is_some(), results.len() > first);
         wait
     }
 

@@ -95,13 +95,13 @@ impl Session {
             return self.disk.wait(queue, turn, || format!("The MQTT session {:?}", self.head.client_id));
         }
         let link = self.link.as_mut()?;
-        if link.output.len() + self.outbox.unstored_bytes() < turn.buffer {
+        if link.output.len() + self.outbox.unstored_bytes() < turn.seniority.limit(turn.buffer) {
             return None;
         }
         if link.pressed.is_none() {
             turn.wakers.extend(link.waker.take());
         }
-        Some(Box::pin(link.pressed.get_or_insert_default().clone().notified_owned()))
+        Some(link.pressed.get_or_insert_default().join(turn))
     }
 
     /// `most` is the best that its subscriptions allow.

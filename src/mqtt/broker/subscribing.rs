@@ -96,7 +96,7 @@ impl Hub {
         let (packet_id, status) = (request.packet_id, status.collect());
         if let Some(link) = &mut session.link {
             link.reply(v5::UnsubscribeAck { packet_id, properties: Vec::new(), reason_string: None, status });
-            link.release_publishers();
+            link.pressed = None;
         }
     }
 }

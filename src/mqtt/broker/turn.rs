@@ -12,6 +12,7 @@ use super::clock::Moment;
 use super::journal::Journal;
 use super::layout;
 use super::ledger::Entries;
+use super::line::Seniority;
 use crate::message::Timestamp;
 use crate::mqtt::MessageMaker;
 use crate::store::{Queue, Store};
@@ -32,6 +33,8 @@ pub struct Turn {
     pub number: u64,
     pub now: Moment,
     time: Option<Timestamp>,
+    /// Of the publisher whose turn it is.
+    pub seniority: Seniority,
     /// The bytes that may wait in memory for one client.
     pub buffer: usize,
     pub most_session_bytes: u64,
@@ -50,6 +53,7 @@ impl Turn {
             number: 0,
             now,
             time: None,
+            seniority: Seniority::default(),
             buffer: MOST_BUFFER,
             most_session_bytes,
             journal: Journal::default(),
@@ -62,7 +66,7 @@ impl Turn {
     }
 
     pub fn begin(&mut self, now: Moment, connections: usize) {
-        (self.number, self.now, self.time) = (self.number + 1, now, None);
+        (self.number, self.now, self.time, self.seniority) = (self.number + 1, now, None, Seniority::default());
         self.buffer = (BUFFERS / connections.max(1)).clamp(LEAST_BUFFER, MOST_BUFFER);
     }
 
