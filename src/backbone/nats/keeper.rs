@@ -85,12 +85,12 @@ fn options(settings: &Settings) -> Result<ConnectOptions, String> {
     let mut options = ConnectOptions::new()
         .name(&settings.name)
         .tls_client_config(tls.map_err(|error| format!("cluster.tls: {error}"))?)
-        .require_tls(cluster.tls.is_some())
         // With the default of a minute, a client stays on a frozen server for several.
         .ping_interval(Duration::from_secs(1))
         .connection_timeout(DEADLINE)
         .reconnect_delay_callback(|attempts| PAUSE * (attempts / 3).min(2) as u32)
         .subscription_capacity(BACKLOG);
+    options = if cluster.tls.is_some() { options.require_tls(true) } else { options.tls_optional() };
     if let (Some(user), Some(password)) = (&cluster.user, &cluster.password) {
         options = options.user_and_password(user.clone(), password.expose().into());
     }
