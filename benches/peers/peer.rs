@@ -64,13 +64,15 @@ impl Peer {
         format!("{}.version", self.name())
     }
 
-    fn fetch(self, options: &Options) -> Result<()> {
+    /// Gives the PATH on which its programs are found.
+    pub fn fetch(self, options: &Options) -> Result<String> {
         let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("benches/get-peer");
         let output = Command::new(script).arg(&options.peers).arg(self.name()).stderr(Stdio::inherit()).output()?;
         if !output.status.success() {
             return Err(format!("{} cannot be had here, for the reason above", self.name()).into());
         }
-        Ok(fs::write(options.peers.join(self.version_file()), output.stdout)?)
+        fs::write(options.peers.join(self.version_file()), output.stdout)?;
+        Ok(format!("{}/bin:{}:/usr/sbin", path::absolute(&options.peers)?.display(), env::var("PATH")?))
     }
 
     pub fn start(self, options: &Options) -> Result<Server> {
@@ -84,8 +86,7 @@ impl Peer {
     }
 
     fn launch(self, server: &mut Server, options: &Options) -> Result<()> {
-        self.fetch(options)?;
-        let path = format!("{}/bin:{}:/usr/sbin", path::absolute(&options.peers)?.display(), env::var("PATH")?);
+        let path = self.fetch(options)?;
         let program = |name: &str| {
             let mut command = Command::new(name);
             command.env("PATH", &path);

@@ -4,6 +4,8 @@ use actix_web::http::StatusCode;
 use serde_json::json;
 use tokio::task::JoinError;
 
+use crate::backbone::BackboneError;
+use crate::cluster::ClusterError;
 use crate::ingest::Problem;
 use crate::runtime::RuntimeError;
 use crate::settings::redact;
@@ -51,6 +53,7 @@ codes! {
     NoSuchMessage    NOT_FOUND             "no-such-message",
     NoSuchLetter     NOT_FOUND             "no-such-dead-letter",
     NoSuchSession    NOT_FOUND             "no-such-session",
+    NoSuchNode       NOT_FOUND             "no-such-node",
     MethodNotAllowed METHOD_NOT_ALLOWED    "method-not-allowed",
     WouldOrphan      CONFLICT              "would-orphan",
     RouteTaken       CONFLICT              "route-taken",
@@ -60,6 +63,7 @@ codes! {
     StoreFailed      INTERNAL_SERVER_ERROR "store-failed",
     Internal         INTERNAL_SERVER_ERROR "internal",
     NotReady         SERVICE_UNAVAILABLE   "not-ready",
+    NoCluster        SERVICE_UNAVAILABLE   "cluster-unreachable",
     NoRoom           INSUFFICIENT_STORAGE  "no-room",
 }
 
@@ -87,6 +91,9 @@ impl From<RuntimeError> for Problem {
             RuntimeError::RouteTaken(_) => Code::RouteTaken,
             RuntimeError::Store(_) => Code::StoreFailed,
             RuntimeError::NoRoom => Code::NoRoom,
+            RuntimeError::Cluster(ClusterError::NoSuchNode(_)) => Code::NoSuchNode,
+            RuntimeError::Cluster(ClusterError::Backbone(BackboneError::TooLarge { .. })) => Code::TooLarge,
+            RuntimeError::Cluster(_) | RuntimeError::OnlyHere(_) => Code::NoCluster,
             RuntimeError::Stopping => Code::NotReady,
         };
         code.because(error)

@@ -51,7 +51,7 @@ pub struct Health {
 }
 
 /// Whether a write is on disk when it is acknowledged, which on NATS takes `sync_interval: always`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, schemars::JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Durability {
     Verified,

@@ -20,6 +20,9 @@ pub struct Deploy {
     /// Delete the queued messages, dead letters and state of modules that are gone
     #[arg(long)]
     discard: bool,
+    /// Deploy to every node of the cluster, present and future
+    #[arg(long)]
+    cluster: bool,
 }
 
 impl Deploy {
@@ -29,7 +32,9 @@ impl Deploy {
         validate::verdict(&files).map_err(|faults| Error::Listed(format!("{faults}, so nothing was deployed")))?;
         let (mut deployed, mut refused) = (Vec::new(), 0);
         for (id, file) in files.iter().filter_map(|file| Some((file.id.as_ref()?, file))) {
-            let request = client.request(Method::PUT, &format!("flows/{id}")).query(&[("discard", self.discard)]);
+            let request = client
+                .request(Method::PUT, &format!("flows/{id}"))
+                .query(&[("discard", self.discard), ("cluster", self.cluster)]);
             let request = request.header("content-type", "application/yaml").body(file.text.clone());
             match client.call::<Value>(request).await {
                 Ok(answer) if client.json => deployed.push(answer),

@@ -38,6 +38,9 @@ enum Action {
         /// Delete its queued messages, dead letters and state too
         #[arg(long)]
         discard: bool,
+        /// Delete it on every node of the cluster
+        #[arg(long)]
+        cluster: bool,
     },
     /// List a flow's versions, or print the file of one
     Versions { flow: FlowId, version: Option<u64> },
@@ -60,10 +63,9 @@ impl Flows {
             Action::Show { flow, text } => show(client, &flow, text).await,
             Action::Start { flow } => client.show(post(flow, "start"), standing).await,
             Action::Stop { flow } => client.show(post(flow, "stop"), standing).await,
-            Action::Delete { flow, discard } => {
-                client
-                    .send(client.request(Method::DELETE, &format!("flows/{flow}")).query(&[("discard", discard)]))
-                    .await?;
+            Action::Delete { flow, discard, cluster } => {
+                let query = [("discard", discard), ("cluster", cluster)];
+                client.send(client.request(Method::DELETE, &format!("flows/{flow}")).query(&query)).await?;
                 client.print(&json!({ "deleted": 1 }), |_: Value| format!("{flow}: deleted"))
             }
             Action::Versions { flow, version: None } => {

@@ -7,6 +7,7 @@
 //! - The token of a local node is sent to that node alone.
 
 mod client;
+mod cluster;
 mod connection;
 mod deploy;
 mod error;
@@ -63,6 +64,8 @@ enum Command {
     Messages(OnNode<messages::Messages>),
     /// List, restore, delete, export and import dead letters
     Deadletters(OnNode<letters::Letters>),
+    /// Show the cluster's nodes, and drain one for maintenance
+    Cluster(OnNode<cluster::Cluster>),
     /// Print the latest lines of a node's log
     Logs(OnNode<logs::Logs>),
     /// Make a user's passwordHash from a password that is typed or piped in
@@ -104,6 +107,7 @@ impl Command {
             Self::Modules(it) => it.call(&overrides, async |it, client, _| it.run(client).await),
             Self::Messages(it) => it.call(&overrides, async |it, client, _| it.run(client).await),
             Self::Deadletters(it) => it.call(&overrides, async |it, client, limits| it.run(client, limits).await),
+            Self::Cluster(it) => it.call(&overrides, async |it, client, _| it.run(client).await),
             Self::Logs(it) => it.call(&overrides, async |it, client, _| it.run(client).await),
             Self::HashPassword => password::run(),
             Self::Schema => output::print_json(&flow::schema(CATALOG)),

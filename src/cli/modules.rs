@@ -67,19 +67,22 @@ pub fn list(modules: &[ModuleView]) -> String {
         let counts = [it.counts.counts.received, it.counts.counts.completed, it.counts.queued, it.dead_letters];
         let [received, completed, queued, letters] = counts.map(|count| count.to_string());
         let (id, kind, oldest) = (it.module_id.clone(), it.r#type.clone(), age(it.backlog.age_seconds));
-        [id, kind, word(it.state), received, completed, queued, oldest, letters, health(&it.health)]
+        [id, kind, word(it.state), policy(it), received, completed, queued, oldest, letters, health(&it.health)]
     });
-    let header = ["MODULE", "TYPE", "STATE", "RECEIVED", "COMPLETED", "QUEUED", "OLDEST", "DEAD LETTERS", "STATUS"];
+    let header =
+        ["MODULE", "TYPE", "STATE", "START", "RECEIVED", "COMPLETED", "QUEUED", "OLDEST", "DEAD LETTERS", "STATUS"];
     table(header, rows, "No modules.")
 }
 
 fn details(module: ModuleView) -> String {
     let (counts, place) = (module.counts.counts, if module.persistent { "on disk" } else { "in memory" });
+    let policy = policy(&module);
     fields([
         ("Module", module.module_id),
         ("Name", module.name),
         ("Type", format!("{} ({})", module.r#type, word(module.kind))),
         ("State", word(module.state)),
+        ("Start", policy),
         ("Status", health(&module.health)),
         ("Since", layout::time(module.health.since)),
         ("Received", counts.received.to_string()),
@@ -90,6 +93,10 @@ fn details(module: ModuleView) -> String {
         ("Queued", format!("{} ({} {place})", module.counts.queued, layout::size(module.backlog.bytes))),
         ("Oldest", age(module.backlog.age_seconds)),
     ])
+}
+
+fn policy(module: &ModuleView) -> String {
+    format!("{}{}", module.start, if module.stop_on_quorum_loss { ", with quorum" } else { "" })
 }
 
 fn standing(module: ModuleView) -> String {

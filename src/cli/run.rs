@@ -36,12 +36,20 @@ pub struct Run {
     /// Where the MQTT broker listens [default: 127.0.0.1:1883]
     #[arg(long, value_name = "ADDRESS")]
     mqtt: Option<String>,
+    /// The NATS servers of the cluster to join, as nats://a:4222,nats://b:4222
+    #[arg(long, value_name = "URLS")]
+    cluster: Option<String>,
 }
 
 impl Run {
     pub fn run(self, mut overrides: Vec<Override>) -> Result {
-        let flags =
-            [("name", self.name), ("apiAddress", self.api), ("httpAddress", self.http), ("mqttAddress", self.mqtt)];
+        let flags = [
+            ("name", self.name),
+            ("apiAddress", self.api),
+            ("httpAddress", self.http),
+            ("mqttAddress", self.mqtt),
+            ("cluster:url", self.cluster),
+        ];
         overrides.extend(flags.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
         let settings = self.source.load(&overrides)?;
         let _pointer = Pointer::leave(&settings);

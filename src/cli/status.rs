@@ -15,6 +15,7 @@ use super::flows::NO_FLOWS;
 use super::layout::{self, age, duration, fields, size, table, word};
 use super::output::{self, counted};
 use crate::api::NodeView;
+use crate::cluster::Standing;
 use crate::event::{Health, Status as Severity};
 use crate::message::Timestamp;
 use crate::module::Kind;
@@ -83,7 +84,7 @@ struct Flow {
 #[serde(rename_all = "camelCase")]
 struct Concern {
     status: Severity,
-    /// The disk, an MQTT session, a flow or a module.
+    /// The disk, the cluster, an MQTT session, a flow or a module.
     subject: String,
     reason: String,
     since: Option<Timestamp>,
@@ -144,7 +145,8 @@ impl Snapshot {
 }
 
 fn node_concerns(node: &NodeView) -> Vec<Concern> {
-    let disk = node.disk.condition.reason().map(|reason| Concern::new(node.status, DISK, reason));
+    let disk = node.disk.condition.reason().map(|reason| Concern::new((&node.disk.condition).into(), DISK, reason));
+    let cluster = node.cluster.reason.as_ref().map(|reason| Concern::new(node.cluster.status, "the cluster", reason));
     let sessions = node.full_sessions.iter().map(|session| {
         let remedy = match (session.module, session.connected) {
             (true, true) => "its flow takes messages more slowly than they come",
@@ -156,7 +158,7 @@ fn node_concerns(node: &NodeView) -> Vec<Concern> {
             (format!("the MQTT session {}", session.client_id), format!("It is full, so publishers wait: {remedy}"));
         Concern { queued: session.queued, ..Concern::new(Severity::Warning, &subject, reason) }
     });
-    disk.into_iter().chain(sessions).collect()
+    disk.into_iter().chain(cluster).chain(sessions).collect()
 }
 
 fn concerns(flow: &FlowView, modules: &[&ModuleView]) -> Vec<Concern> {
@@ -165,8 +167,11 @@ fn concerns(flow: &FlowView, modules: &[&ModuleView]) -> Vec<Concern> {
         let (id, queued) = (&module.module_id, module.counts.queued);
         let idle = module.state != ModuleState::Started && queued > 0;
         let start = if flow.running { format!("modules start {id}") } else { format!("flows start {}", flow.id) };
-        let stopped =
-            || Concern::new(Severity::Warning, id, format!("It is stopped: `millrace {start}` lets its queue drain"));
+        let why = match module.state {
+            ModuleState::Standby => "It is on standby: its queue drains when it is active on this node".into(),
+            _ => format!("It is stopped: `millrace {start}` lets its queue drain"),
+        };
+        let stopped = || Concern::new(Severity::Warning, id, why);
         let concern = Concern::of(id, &module.health).or_else(|| idle.then(stopped));
         found.extend(concern.map(|it| Concern { queued, oldest_age_seconds: module.backlog.age_seconds, ..it }));
     }
@@ -221,6 +226,7 @@ fn node(node: &NodeView) -> String {
         ("API", at.api.clone().unwrap_or_default()),
         ("Listens", listeners.join(", ")),
         ("MQTT", at.mqtt.as_ref().map(|_| mqtt(&node.mqtt)).unwrap_or_default()),
+        ("Cluster", Some(node.cluster.state).filter(|it| *it != Standing::Alone).map(word).unwrap_or_default()),
         ("Data", node.data_directory.clone()),
         ("Disk", disk(&node.disk)),
     ])

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::decisions::{Claim, Decisions, Moment, Pass, Seat, Terms};
-use super::records::Fitness;
+use super::records::{Fitness, Slot};
 use super::registry::now;
 use super::{Cluster, Start};
-use crate::message::FlowId;
+use crate::message::{FlowId, Message};
 
 /// A module bids, enters once it is admitted, and leaves when it has stopped. Its claim is not
 /// released before that, or before the last clone is dropped.
@@ -18,7 +18,7 @@ struct Taken {
     seat: u64,
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("this node has no partition {0:?}: add it to the setting cluster.partitions")]
 pub struct NoSuchPartition(String);
 
@@ -29,7 +29,7 @@ impl Cluster {
         let partition = |name: &String| {
             let known = self.0.settings.cluster.partitions.iter().find(|known| known.name == *name);
             let preferred = known.ok_or_else(|| NoSuchPartition(name.clone()))?.preferred_nodes.clone();
-            Ok(Claim { name: format!("partition:{name}"), slots: 1, preferred })
+            Ok(Claim { name: Slot::of_partition(name).claim, slots: 1, preferred })
         };
         let mut terms = Terms { needs_quorum, ..Terms::default() };
         match start {
@@ -65,26 +65,32 @@ impl Gate {
         self.change(|seat| seat.pass = None);
     }
 
-    /// Whether the module has entered and may begin something at this very moment. It reads the
-    /// clock, so a process that was frozen learns here that its time is up.
-    pub fn is_open(&self) -> bool {
-        self.judge(Decisions::is_safe)
-    }
-
     /// False once the module should stop. The gate may stay open while it finishes what it holds.
     pub fn is_welcome(&self) -> bool {
-        self.judge(Decisions::is_welcome)
+        self.pass_if(Decisions::is_welcome).is_some()
     }
 
-    /// Higher for each owner of the claim than for any before it.
-    pub fn epoch(&self) -> Option<u64> {
-        let decisions = self.0.cluster.0.decisions.lock();
-        decisions.seats[&self.0.seat].pass.as_ref()?.0.as_ref().map(|(_, epoch)| *epoch)
+    /// Whether the node is about to learn if the module may enter.
+    pub fn is_pending(&self) -> bool {
+        self.0.cluster.0.decisions.lock().is_pending(self.0.seat, now())
     }
 
-    fn judge(&self, test: fn(&Decisions, u64, &Pass, Moment) -> bool) -> bool {
+    /// Whether the module may begin on these messages at this very moment. It reads the clock, so a
+    /// process that was frozen learns here that its time is up. Under a claim it sets `meta.epoch`,
+    /// which is higher for each owner than for any before it.
+    pub fn let_through<'a>(&self, messages: impl IntoIterator<Item = &'a mut Message>) -> bool {
+        let Some(Pass(claim)) = self.pass_if(Decisions::is_safe) else { return false };
+        if let Some((_, epoch)) = claim {
+            for message in messages {
+                Arc::make_mut(&mut message.meta.fields).insert("epoch", epoch.cast_signed());
+            }
+        }
+        true
+    }
+
+    fn pass_if(&self, test: fn(&Decisions, u64, &Pass, Moment) -> bool) -> Option<Pass> {
         let (decisions, seat) = (self.0.cluster.0.decisions.lock(), self.0.seat);
-        decisions.seats[&seat].pass.as_ref().is_some_and(|pass| test(&decisions, seat, pass, now()))
+        decisions.seats[&seat].pass.clone().filter(|pass| test(&decisions, seat, pass, now()))
     }
 
     fn change(&self, change: impl FnOnce(&mut Seat)) {

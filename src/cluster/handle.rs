@@ -11,7 +11,10 @@ use uuid::Uuid;
 
 use super::decisions::Decisions;
 use super::registry::{Registry, now};
+use super::{Condition, Standing};
 use crate::backbone::Backbone;
+use crate::event::Status;
+use crate::message::FlowId;
 use crate::settings::Settings;
 
 /// How long a stopping node tries to end its lease.
@@ -29,6 +32,9 @@ pub(super) struct Shared {
     pub wake: Notify,
     /// Marks each time that the registry has looked at the cluster again.
     pub looked: watch::Sender<()>,
+    /// Why orders about flows have not been carried out here.
+    pub flow_faults: Mutex<BTreeMap<FlowId, String>>,
+    condition: watch::Sender<Condition>,
     followed: Mutex<BTreeMap<String, watch::Sender<Vec<Member>>>>,
 }
 
@@ -54,6 +60,8 @@ impl Cluster {
             decisions: Mutex::new(Decisions::new(&settings.name, boot, &settings.cluster, backbone.shared)),
             wake: Notify::new(),
             looked: watch::Sender::new(()),
+            flow_faults: Mutex::default(),
+            condition: watch::Sender::new(Condition::at_first(backbone.shared)),
             followed: Mutex::default(),
             settings,
             backbone,
@@ -98,9 +106,8 @@ impl Cluster {
         self.0.looked.subscribe()
     }
 
-    /// Whether another live node has this node's name, which keeps this one out.
-    pub fn name_is_taken(&self) -> bool {
-        self.0.decisions.lock().tenancy.name_is_taken()
+    pub fn condition(&self) -> watch::Receiver<Condition> {
+        self.0.condition.subscribe()
     }
 
     /// Ends the node's lease, so that the others need not wait for it to run out. Nothing may still be running.
@@ -127,6 +134,19 @@ impl Cluster {
             }
             !followers.is_closed()
         });
+        let condition = {
+            let decisions = self.0.decisions.lock();
+            (!decisions.leaving).then(|| self.condition_by(&decisions))
+        };
+        if let Some(condition) = condition.filter(|condition| *condition != *self.0.condition.borrow()) {
+            match (&condition.reason, condition.status) {
+                (Some(reason), _) if condition.state == Standing::Joining => log::info!("{reason}"),
+                (Some(reason), Status::Error) => log::error!("{reason}"),
+                (Some(reason), _) => log::warn!("{reason}"),
+                (None, _) => log::info!("The cluster is in order"),
+            }
+            self.0.condition.send_replace(condition);
+        }
         self.0.looked.send_replace(());
     }
 }

@@ -8,10 +8,14 @@
 mod decisions;
 mod gate;
 mod handle;
+mod orders;
 mod policy;
 mod records;
 mod registry;
+mod views;
 
 pub use gate::{Gate, NoSuchPartition};
 pub use handle::{Cluster, Member, Membership};
+pub use orders::{ClusterError, FlowOrder};
 pub use policy::Start;
+pub use views::{ClusterView, Condition, Standing};

@@ -53,6 +53,12 @@ pub struct Slot {
     pub number: usize,
 }
 
+impl Slot {
+    pub fn of_partition(name: &str) -> Self {
+        Self { claim: format!("partition:{name}"), number: 0 }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record {
     Lease(String, Lease),

@@ -1,5 +1,7 @@
 //! Wires modules together, orders them, and settles what depends on their neighbours.
 
+mod placement;
+
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
@@ -70,6 +72,7 @@ pub(super) fn connect(drafts: Vec<Draft>, place: &Place, faults: &mut Faults) ->
     graph.check_renames();
     let order = graph.order();
     let persistent = graph.persistence(&order);
+    graph.check_placement(&order);
     let inputs = graph.inputs;
     if !faults.is_empty() {
         return None;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::Start;
 use crate::expr::Expr;
 use crate::message::ModuleKey;
 use crate::module::{Profile, SettingFault};
@@ -28,6 +29,13 @@ pub struct Hosting {
     pub halt_on_error: bool,
     pub init_timeout: Duration,
     pub start: Start,
+    pub stop_on_quorum_loss: bool,
+}
+
+impl Hosting {
+    pub fn is_cluster_aware(&self) -> bool {
+        self.start.is_placed() || self.stop_on_quorum_loss
+    }
 }
 
 /// A limit is `None` only on a persistent queue that sets none.
@@ -70,16 +78,6 @@ pub enum WhenUnreachable {
     Count,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum Start {
-    /// When its flow starts.
-    #[default]
-    WithFlow,
-    /// When it is started through the API.
-    Manual,
-}
-
 /// These settings are the same on every module.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -117,9 +115,12 @@ pub(super) struct Shared {
     /// How long the module may take to initialise.
     #[schemars(extend("default" = "30s"))]
     init_timeout: Option<Period>,
-    /// When the module starts.
+    /// When the module starts, and on which nodes of a cluster.
     #[serde(default)]
-    start: Start,
+    pub start: Start,
+    /// Stops the module while a zone of its node lacks quorum.
+    #[serde(default)]
+    stop_on_quorum_loss: bool,
 }
 
 #[derive(JsonSchema)]
@@ -178,7 +179,14 @@ impl Shared {
         {
             faults.push(SettingFault::new(&["retry", "maxDelay"], format!("must be at least retry.delay ({delay})")));
         }
+        if self.start == Start::Partitions(Vec::new()) {
+            faults.push(SettingFault::new(&["start", "partitions"], "must name at least one partition"));
+        }
         faults
+    }
+
+    pub fn mode(&self) -> QueueMode {
+        self.queue.mode
     }
 
     pub fn into_hosting(self, profile: &Profile, persistent: bool) -> Hosting {
@@ -207,6 +215,7 @@ impl Shared {
             halt_on_error: self.halt_on_error,
             init_timeout: self.init_timeout.map_or(profile.init_timeout, |period| period.0),
             start: self.start,
+            stop_on_quorum_loss: self.stop_on_quorum_loss,
         }
     }
 }

@@ -27,10 +27,11 @@ mod yaml;
 use std::fmt;
 use std::sync::Arc;
 
+pub use crate::cluster::Start;
 pub use diagnostics::{Diagnostic, Diagnostics};
 pub use document::parse;
 pub use files::{ContentFault, FileError, decode, find_files, read_file};
-pub use hosting::{Hosting, QueueMode, QueueSettings, Retry, Start, WhenUnreachable};
+pub use hosting::{Hosting, QueueMode, QueueSettings, Retry, WhenUnreachable};
 pub use reference::reference;
 pub use schema::schema;
 

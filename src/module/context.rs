@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::cluster::{Cluster, Gate};
 use crate::ingest::Ingest;
 use crate::message::{ModuleId, Timestamp};
 use crate::mqtt::Broker;
@@ -15,6 +16,8 @@ pub struct Context {
     pub clock: Clock,
     pub access: Access,
     pub memo: super::Memo,
+    /// Present if a cluster decides where the module is active.
+    pub gate: Option<Gate>,
 }
 
 /// The parts of the node that modules use.
@@ -22,6 +25,7 @@ pub struct Services {
     pub settings: Arc<Settings>,
     pub ingest: Ingest,
     pub broker: Broker,
+    pub cluster: Cluster,
 }
 
 /// The wall clock as a module sees it. Waits use `tokio::time`.

@@ -37,6 +37,10 @@ pub struct Profile {
     pub replies: bool,
     /// A transform with state, which is always persistent.
     pub stateful: bool,
+    /// A source whose work moves between nodes, so that nothing after it can keep state.
+    pub work_moves: bool,
+    /// A transform that runs on standby too, and obeys its start policy by itself.
+    pub filters_by_policy: bool,
     /// What a source takes from the embedded broker, which keeps it for as long as the flow is deployed.
     pub subscription: Option<LocalSubscription>,
     /// What a source takes on the HTTP endpoint, for as long as its flow is deployed.
@@ -61,6 +65,8 @@ impl Profile {
             awaits_reply: false,
             replies: false,
             stateful: false,
+            work_moves: false,
+            filters_by_policy: false,
             subscription: None,
             route: None,
         }

@@ -5,6 +5,7 @@
 
 mod alarm;
 mod batch;
+mod cluster_state_filter;
 mod deadband;
 mod dedupe;
 mod file_out;
@@ -38,6 +39,7 @@ pub static CATALOG: Catalog = &[
     ModuleType::of::<websocket_in::WebsocketIn>(),
     ModuleType::of::<timer::Timer>(),
     ModuleType::of::<filter::Filter>(),
+    ModuleType::of::<cluster_state_filter::ClusterStateFilter>(),
     ModuleType::of::<map::Map>(),
     ModuleType::of::<route::Route>(),
     ModuleType::of::<split::Split>(),

@@ -7,6 +7,8 @@ use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
 use super::CATALOG;
+use crate::backbone::Backbone;
+use crate::cluster::Cluster;
 use crate::ingest::Ingest;
 use crate::message::{Data, Format, Map, Message, Timestamp};
 use crate::module::{Clock, Context, Instance, Kind, Memo, Output, Port, Services, Transform};
@@ -27,10 +29,18 @@ impl Bench {
         let store = Store::open(&data_folder.path().join("store"), None).unwrap();
         let memo = Memo { queue: store.queue("module"), store: store.clone() };
         let access = Access::new(&settings, false, data_folder.path());
+        let cluster = Cluster::new(settings.clone(), Backbone::open(&settings, &store));
         let (ingest, broker) = (Ingest::new(&settings), Broker::open(&settings, store).unwrap());
-        let node = Arc::new(Services { settings, ingest, broker });
-        let cx =
-            Context { id: "flow.module".parse().unwrap(), log_target: "test".into(), node, clock: Clock, access, memo };
+        let node = Arc::new(Services { settings, ingest, broker, cluster });
+        let cx = Context {
+            id: "flow.module".parse().unwrap(),
+            log_target: "test".into(),
+            node,
+            clock: Clock,
+            access,
+            memo,
+            gate: None,
+        };
         Self { cx, data_folder }
     }
 }

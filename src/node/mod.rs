@@ -1,6 +1,7 @@
 //! Wires a node together, and starts and stops it in order.
 //!
 //! - Every flow has its routes and subscriptions before a listener opens, so nothing arrives into a void.
+//! - The lease ends after the flows have drained, so no other node begins what is still running here.
 //! - Flows drain while connections are still open, so the last acknowledgements can leave.
 
 mod endpoints;
@@ -18,6 +19,8 @@ use tokio::sync::oneshot;
 pub use endpoints::Endpoints;
 
 use crate::api::Api;
+use crate::backbone::Backbone;
+use crate::cluster::Cluster;
 use crate::event::Events;
 use crate::ingest::{Ingest, ListenError};
 use crate::logs::{self, Logs};
@@ -81,7 +84,9 @@ async fn serve(settings: Arc<Settings>, options: Options, store: Store, logs: Lo
         log::warn!("The node was not stopped cleanly. Whatever it had acknowledged is in its queues");
     }
     let (ingest, broker, events) = (Ingest::new(&settings), Broker::open(&settings, store.clone())?, Events::default());
-    let services = Arc::new(Services { settings: settings.clone(), ingest: ingest.clone(), broker: broker.clone() });
+    let cluster = Cluster::new(settings.clone(), Backbone::open(&settings, &store));
+    let services =
+        Arc::new(Services { settings, ingest: ingest.clone(), broker: broker.clone(), cluster: cluster.clone() });
     let runtime = Runtime::load(Parts { store: store.clone(), services, catalog: modules::CATALOG, events }).await?;
 
     let mut files = FlowFiles::new(options.paths, options.watch)?;
@@ -96,10 +101,11 @@ async fn serve(settings: Arc<Settings>, options: Options, store: Store, logs: Lo
     api.set_addresses(endpoints.addresses.clone());
 
     let running = async {
+        cluster.start();
         runtime.begin().await?;
         api.set_ready(true);
         endpoints.publish(store.folder(), &runtime.flows());
-        files.follow(&runtime).await;
+        tokio::join!(files.follow(&runtime), runtime.follow_cluster());
         Ok(())
     };
     let result = tokio::select! { result = running => result, () = stop.next() => Ok(()) };
@@ -108,7 +114,7 @@ async fn serve(settings: Arc<Settings>, options: Options, store: Store, logs: Lo
     api.set_ready(false);
     broker.stop_accepting();
     tokio::select! {
-        _ = runtime.end() => {}
+        () = async { runtime.end().await.ok(); cluster.leave().await } => {}
         () = stop.next() => log::warn!("Stopping without a drain: what is unfinished stays with its source or on disk"),
     }
     let servers = [api_server, http_server].into_iter().flatten().map(|server| server.stop());

@@ -5,6 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::cluster::ClusterError;
 use crate::flow::Diagnostics;
 use crate::ingest::RouteConflict;
 use crate::message::{FlowId, ModuleId};
@@ -44,6 +45,10 @@ pub enum RuntimeError {
     Store(#[from] StoreError),
     #[error("the disk limit leaves no room for this: delete or restore dead letters first")]
     NoRoom,
+    #[error(transparent)]
+    Cluster(#[from] ClusterError),
+    #[error("the change is made on this node, but may not reach the others, so make it again: {0}")]
+    OnlyHere(ClusterError),
     #[error("the node is stopping")]
     Stopping,
 }

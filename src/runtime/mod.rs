@@ -6,6 +6,7 @@
 //! - A flow's actors share one thread, and flows are spread over the cores.
 //! - Changes to flows take turns. Reading their state waits for nothing.
 
+mod cluster_flows;
 mod deployment;
 mod endpoints;
 mod error;

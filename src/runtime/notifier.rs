@@ -81,19 +81,23 @@ impl Actor for Notifier {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         let (parts, mut condition) = (self.parts.clone(), self.parts.store.condition());
+        let mut standing = parts.services.cluster.condition();
         let report = async move {
             loop {
                 let now = condition.borrow_and_update().clone();
+                let cluster = standing.borrow_and_update().clone();
+                let (status, reason) = cluster.combined_with(Status::from(&now), now.reason().map(Into::into));
                 let payload = json!({
                     "node": parts.services.settings.name,
                     "version": env!("CARGO_PKG_VERSION"),
-                    "status": Status::from(&now),
-                    "reason": now.reason().unwrap_or_default(),
+                    "status": status,
+                    "reason": reason.unwrap_or_default(),
+                    "cluster": cluster,
                     "disk": parts.store.usage(),
                     "timestamp": Timestamp::now(),
                 });
                 parts.services.broker.notify(&format!("{RESERVED}/node/status"), payload.to_string().as_bytes(), true);
-                if condition.changed().await.is_err() {
+                if tokio::select! { it = condition.changed() => it, it = standing.changed() => it }.is_err() {
                     return;
                 }
             }

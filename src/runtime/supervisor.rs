@@ -1,6 +1,8 @@
 //! The actor that runs one flow from a start to a stop: it starts the hosts, rebuilds modules that
 //! break, and drains in order. What it cannot mend goes up to the node.
 
+mod standby;
+
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -18,8 +20,9 @@ use super::host::{self, GiveUpHead, Host, Hosted, Inbox, Mishap, Outlet, Report,
 use super::policy::Restarts;
 use super::views::ModuleState;
 use super::{Parts, RuntimeError};
-use crate::module::Kind;
+use crate::module::{Kind, Services};
 use crate::store::Store;
+use standby::Post;
 
 /// How long a stop waits for a disk that refuses writes. Nothing unsynced has been acknowledged.
 pub const FLUSH: Duration = Duration::from_secs(2);
@@ -30,6 +33,8 @@ pub struct Supervisor {
     store: Store,
     node: Recipient<Escalation>,
     stopping: bool,
+    services: Arc<Services>,
+    ailing_until: Option<Instant>,
 }
 
 struct Child {
@@ -38,6 +43,7 @@ struct Child {
     inbox: Rc<Inbox>,
     wanted: bool,
     restarts: Restarts,
+    post: Option<Post>,
 }
 
 /// Asks the node to restart the flow, or to halt it if it has `haltOnError`.
@@ -99,12 +105,16 @@ impl Supervisor {
         let inboxes: Vec<_> = deployment.modules().map(|module| Rc::new(Inbox::new(module, &parts.store))).collect();
         let child = |((module, inbox), wanted): ((DeployedModule, &Rc<Inbox>), bool)| {
             let outlet = Outlet::new(&module.spec().outputs, &inboxes);
+            let gate = standby::gate(&module, &parts.services);
+            let post = gate.clone().and_then(Result::ok).map(|gate| Post::new(gate, wanted));
+            let wanted = wanted && (post.is_none() || module.spec().profile.filters_by_policy);
             let hosted = Hosted::new(
                 inbox.clone(),
                 outlet,
                 parts.services.clone(),
                 ctx.address().downgrade().recipient(),
                 after_crash,
+                gate,
             );
             Child {
                 module,
@@ -112,10 +122,19 @@ impl Supervisor {
                 inbox: inbox.clone(),
                 wanted,
                 restarts: Restarts::default(),
+                post,
             }
         };
         let children = deployment.modules().zip(&inboxes).zip(wanted).map(child).collect();
-        Self { deployment, children, store: parts.store, node, stopping: false }
+        Self {
+            deployment,
+            children,
+            store: parts.store,
+            node,
+            stopping: false,
+            services: parts.services,
+            ailing_until: None,
+        }
     }
 
     fn escalates(&self, child: &Child) -> bool {
@@ -208,27 +227,35 @@ impl Handler<Start> for Supervisor {
             }
             reports
         };
-        Box::pin(
-            start
-                .into_actor(self)
-                .map(|reports, this, ctx| reports.into_iter().find_map(|report| this.judge(report, ctx))),
-        )
+        Box::pin(start.into_actor(self).then(|reports, this, ctx| -> Self::Result {
+            match reports.into_iter().find_map(|report| this.judge(report, ctx)) {
+                None => Box::pin(this.take_posts(ctx).map(|(), _, _| None)),
+                escalation => Box::pin(actix::fut::ready(escalation)),
+            }
+        }))
     }
 }
 
 impl Handler<Order> for Supervisor {
     type Result = ResponseActFuture<Self, Result<(), RuntimeError>>;
 
-    fn handle(&mut self, Order { place, wish }: Order, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, Order { place, wish }: Order, ctx: &mut Context<Self>) -> Self::Result {
         let child = &mut self.children[place];
         let asked: ResponseFuture<_> = match wish {
+            Wish::Start if child.waits_at_gate() => {
+                child.assign(true);
+                return Box::pin(self.settle(ctx).map(|(), _, _| Ok(())));
+            }
             Wish::Start => {
+                child.assign(true);
                 (child.wanted, child.restarts) = (true, Restarts::default());
-                return Box::pin(self.build(place).map(|(), _, _| Ok(())));
+                return Box::pin(self.build(place).then(|(), this, ctx| this.settle(ctx)).map(|(), _, _| Ok(())));
             }
             Wish::Stop => {
                 child.wanted = false;
-                let stopped = child.host.send(Wind::Stop);
+                child.assign(false);
+                let (stopped, released) = (child.host.send(Wind::Stop), self.settle(ctx));
+                ctx.spawn(released);
                 Box::pin(async { Ok(stopped.await?) })
             }
             Wish::Forget(seqs) => {
@@ -249,6 +276,7 @@ impl Handler<Drain> for Supervisor {
 
     fn handle(&mut self, Drain { grace, leaving }: Drain, _: &mut Context<Self>) -> Self::Result {
         self.stopping = true;
+        self.children.iter_mut().for_each(|child| child.resign(false));
         let (deployment, store) = (self.deployment.clone(), self.store.clone());
         let (hosts, inboxes): (Vec<_>, Vec<_>) =
             self.children.iter().map(|child| (child.host.clone(), child.inbox.clone())).unzip();
@@ -274,6 +302,9 @@ impl Handler<Drain> for Supervisor {
                 module.clear_troubles(false);
             }
         };
-        Box::pin(drain.into_actor(self).map(|(), _, ctx| ctx.stop()))
+        Box::pin(drain.into_actor(self).map(|(), this, ctx| {
+            this.children.iter_mut().for_each(|child| child.resign(true));
+            ctx.stop();
+        }))
     }
 }

@@ -8,6 +8,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::*;
+use crate::backbone::Backbone;
+use crate::cluster::Cluster;
 use crate::event::{Initiator, Status};
 use crate::ingest::Ingest;
 use crate::message::{Claim, Delivery, Map, Message, Value};
@@ -80,8 +82,9 @@ fn with_runtime(test: impl AsyncFnOnce(&Runtime)) {
     let (folder, settings) = (tempfile::tempdir().unwrap(), Arc::new(Settings::default()));
     let store = Store::open(folder.path(), None).unwrap();
     actix::System::new().block_on(async {
+        let cluster = Cluster::new(settings.clone(), Backbone::open(&settings, &store));
         let (ingest, broker) = (Ingest::new(&settings), Broker::open(&settings, store.clone()).unwrap());
-        let services = Arc::new(Services { settings, ingest, broker });
+        let services = Arc::new(Services { settings, ingest, broker, cluster });
         let runtime =
             Runtime::load(Parts { store: store.clone(), services, catalog: CATALOG, events: Events::default() })
                 .await

@@ -9,6 +9,7 @@ use uuid::Uuid;
 use super::deployment::{DeployedModule, Deployment};
 use super::host::decode;
 use super::versions::Version;
+use crate::cluster::Start;
 use crate::event::{Health, Initiator, Status};
 use crate::message::{FlowId, ModuleKey, Timestamp};
 use crate::module::Kind;
@@ -51,6 +52,8 @@ pub enum FlowState {
 pub enum ModuleState {
     Started,
     Stopped,
+    /// Its start policy is not active on this node.
+    Standby,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -100,6 +103,8 @@ pub struct ModuleView {
     pub health: Health,
     /// Whether a cluster decides where the module runs.
     pub cluster_aware: bool,
+    pub start: Start,
+    pub stop_on_quorum_loss: bool,
     pub counts: ModuleCounts,
     pub backlog: Backlog,
     /// The dead letters that it holds now.
@@ -209,7 +214,9 @@ impl ModuleView {
             persistent: spec.hosting.persistent,
             state: live.state,
             health: live.health.clone(),
-            cluster_aware: false,
+            cluster_aware: spec.hosting.is_cluster_aware(),
+            start: spec.hosting.start.clone(),
+            stop_on_quorum_loss: spec.hosting.stop_on_quorum_loss,
             counts,
             backlog: Backlog { bytes: stored.bytes + live.in_memory.bytes, oldest, age_seconds },
             dead_letters: stored.letters,

@@ -18,7 +18,10 @@ pub struct AtFlow {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Discard {
+pub struct Change {
+    /// Makes the change on every node of the cluster, present and future.
+    #[serde(default)]
+    cluster: bool,
     /// Deletes the queued messages, dead letters and state that the change would orphan.
     #[serde(default)]
     discard: bool,
@@ -51,14 +54,16 @@ pub async fn show(call: Call<AtFlow>) -> Result<Json<FlowWithText>> {
     Ok(Json(FlowWithText { flow: runtime.flow(id)?, text: runtime.flow_text(id)? }))
 }
 
-pub async fn deploy(call: Call<AtFlow, Discard, FlowFile>) -> Result<Json<Deployed>> {
+pub async fn deploy(call: Call<AtFlow, Change, FlowFile>) -> Result<Json<Deployed>> {
     let (FlowFile(text), id, discard) = (call.body, Some(call.path.flow), call.query.discard);
     let deploy = Deploy { text, id, by: Initiator::Cloud, trusted_folder: None, discard };
-    Ok(Json(call.api.runtime().deploy(deploy).await?))
+    let runtime = call.api.runtime();
+    Ok(Json(if call.query.cluster { runtime.deploy_everywhere(deploy).await? } else { runtime.deploy(deploy).await? }))
 }
 
-pub async fn delete(call: Call<AtFlow, Discard>) -> Result<()> {
-    Ok(call.api.runtime().delete(&call.path.flow, call.query.discard).await?)
+pub async fn delete(call: Call<AtFlow, Change>) -> Result<()> {
+    let (runtime, id, Change { cluster, discard }) = (call.api.runtime(), &call.path.flow, call.query);
+    Ok(if cluster { runtime.delete_everywhere(id, discard).await? } else { runtime.delete(id, discard).await? })
 }
 
 pub async fn start(call: Call<AtFlow>) -> Result<Json<FlowView>> {

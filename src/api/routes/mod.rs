@@ -1,5 +1,6 @@
 //! The table of routes. Their handlers are in a file per subject.
 
+mod cluster;
 mod flows;
 mod letters;
 mod messages;
@@ -53,6 +54,10 @@ pub fn all() -> Vec<Route> {
         Route::new(M::POST,   "/api/flows/{flow}/deadletters/restore", letters::restore, "Queue dead letters again"),
         Route::new(M::GET,    "/api/flows/{flow}/deadletters/export", letters::export, "Dead letters as NDJSON"),
         Route::new(M::POST,   "/api/flows/{flow}/deadletters/import", letters::import, "Import an export or archive"),
+
+        Route::new(M::GET,    "/api/cluster", cluster::show, "The cluster's nodes, zones and partitions"),
+        Route::new(M::POST,   "/api/cluster/nodes/{node}/drain", cluster::drain, "Move a node's work to the others"),
+        Route::new(M::POST,   "/api/cluster/nodes/{node}/resume", cluster::resume, "Let a drained node take work"),
 
         Route::new(M::GET,    "/api/mqtt/sessions", mqtt::list, "List the broker's sessions"),
         Route::new(M::DELETE, "/api/mqtt/sessions/{clientId}", mqtt::delete, "Delete a session and its messages"),

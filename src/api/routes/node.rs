@@ -12,6 +12,7 @@ use crate::api::body::Json;
 use crate::api::paging::{LARGEST_PAGE, PageQuery};
 use crate::api::route::{Call, Nothing, Result};
 use crate::api::{Api, Code};
+use crate::cluster;
 use crate::event::Status;
 use crate::flow;
 use crate::ingest::HttpStats;
@@ -45,13 +46,14 @@ pub struct NodeView {
     pub name: String,
     pub version: String,
     pub uptime_seconds: u64,
-    /// Of the disk and the broker. Each flow has its own.
+    /// Of the disk, the broker and the cluster. Each flow has its own.
     pub status: Status,
     /// Null while the status is Ok.
     pub reason: Option<String>,
     pub data_directory: String,
     pub addresses: Addresses,
     pub disk: DiskUsage,
+    pub cluster: cluster::Condition,
     pub http: HttpStats,
     pub mqtt: Stats,
     /// The MQTT sessions that have no room, so that their publishers wait.
@@ -73,13 +75,16 @@ impl NodeView {
             Condition::Damaged(_) | Condition::Full(_) => Status::Warning,
             Condition::Failing(_) => Status::Error,
         };
+        let cluster = super::cluster::cluster(api).condition().borrow().clone();
+        let (status, reason) = cluster.combined_with(status, disk.condition.reason().map(Into::into).or(pushing_back));
         let folder = std::path::absolute(store.folder()).unwrap_or_else(|_| PathBuf::from(store.folder()));
         Self {
             name: settings.name.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             uptime_seconds: api.0.started.elapsed().as_secs(),
             status,
-            reason: disk.condition.reason().map(Into::into).or(pushing_back),
+            reason,
+            cluster,
             data_directory: folder.display().to_string(),
             addresses: api.0.addresses.lock().clone(),
             disk,

@@ -3,6 +3,8 @@
 
 mod picture;
 mod placement;
+#[cfg(test)]
+mod simulation;
 mod tenancy;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,7 +12,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-pub use picture::Picture;
+pub use picture::{Picture, Seen};
 pub use placement::Claim;
 
 use super::records::{Fitness, Offer, Record};
@@ -143,6 +145,18 @@ impl Decisions {
         let claims = &self.seats[&seat].terms.claims;
         let held = claims.iter().filter_map(|it| Some(Pass(Some((it.name.clone(), self.placement.epoch(&it.name)?)))));
         held.chain(claims.is_empty().then_some(Pass(None))).find(|pass| self.is_welcome(seat, pass, now))
+    }
+
+    /// Whether a swap that could admit the seat is under way.
+    pub fn is_pending(&self, number: u64, now: Moment) -> bool {
+        let Some(me) = self.tenancy.owner().filter(|_| self.tenancy.is_valid(now)) else {
+            return self.tenancy.is_alone();
+        };
+        let seat = &self.seats[&number];
+        let mut slots = seat.terms.claims.iter().flat_map(Claim::slots);
+        self.is_eligible(seat)
+            && self.admission(number, now).is_none()
+            && slots.any(|slot| self.picture.owner(&slot).is_none_or(|owner| *owner == me))
     }
 
     /// Whether the seat may begin something under this pass.

@@ -16,6 +16,12 @@ pub struct Claim {
     pub preferred: Vec<String>,
 }
 
+impl Claim {
+    pub fn slots(&self) -> impl Iterator<Item = Slot> {
+        (0..self.slots).map(|number| Slot { claim: self.name.clone(), number })
+    }
+}
+
 pub type Bids<'a> = BTreeMap<&'a str, (&'a Claim, Fitness)>;
 
 #[derive(Default)]
@@ -77,8 +83,8 @@ impl Placement {
         let mut taking = Vec::new();
         for (claim, _) in bids.values().filter(|(claim, _)| !self.held.contains_key(&claim.name)) {
             // A swap with an unknown outcome may have won a slot, which another swap then confirms.
-            let own = slots(claim).find(|slot| picture.owner(slot) == Some(me));
-            taking.extend(own.or_else(|| slots(claim).find(|slot| picture.owner(slot).is_none())));
+            let own = claim.slots().find(|slot| picture.owner(slot) == Some(me));
+            taking.extend(own.or_else(|| claim.slots().find(|slot| picture.owner(slot).is_none())));
         }
         for slot in picture.claims.keys().filter(|slot| picture.owner(slot) == Some(me) && !taking.contains(slot)) {
             if self.held.get(&slot.claim).is_none_or(|holding| holding.slot != slot.number) {
@@ -93,7 +99,7 @@ impl Placement {
 /// Whether better nodes wait for every slot that is left to this one.
 fn should_give_way(picture: &Picture, me: &Owner, claim: &Claim, fitness: Fitness) -> bool {
     let rank = |node: &String, fitness| (fitness, claim.preferred.iter().take_while(|it| *it != node).count());
-    let owners: Vec<_> = slots(claim).filter_map(|slot| picture.owner(&slot)).filter(|it| *it != me).collect();
+    let owners: Vec<_> = claim.slots().filter_map(|slot| picture.owner(&slot)).filter(|it| *it != me).collect();
     let better = picture.serving().filter(|(node, lease)| {
         let bid = lease.offer.bids.get(&claim.name).filter(|_| **node != me.node);
         bid.is_some_and(|theirs| rank(node, *theirs) < rank(&me.node, fitness))
@@ -101,8 +107,4 @@ fn should_give_way(picture: &Picture, me: &Owner, claim: &Claim, fitness: Fitnes
     });
     let better = better.count();
     better > 0 && better + owners.len() >= claim.slots
-}
-
-fn slots(claim: &Claim) -> impl Iterator<Item = Slot> {
-    (0..claim.slots).map(|number| Slot { claim: claim.name.clone(), number })
 }

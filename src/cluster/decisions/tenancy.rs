@@ -44,6 +44,10 @@ impl Tenancy {
         self.held.as_ref().is_some_and(|held| self.timeout.is_none_or(|timeout| now < held.renewed + timeout * 7 / 8))
     }
 
+    pub fn is_alone(&self) -> bool {
+        self.timeout.is_none()
+    }
+
     pub fn name_is_taken(&self) -> bool {
         self.rival.1 >= SIGNS_OF_A_RIVAL
     }

@@ -12,6 +12,8 @@ use tokio::time::timeout;
 use super::probation::Probation;
 use super::worker::{Panic, Worker, guarded};
 use super::{Inbox, Outlet};
+use crate::cluster::{Gate, NoSuchPartition};
+use crate::message::Delivery;
 use crate::module::{Clock, Context, Kind, Memo, Services};
 use crate::runtime::deployment::{Cause, DeployedModule};
 use crate::runtime::endpoints;
@@ -49,6 +51,7 @@ pub struct Hosted {
     passing: Option<Rc<Worker>>,
     has_crashed: Cell<bool>,
     supervisor: WeakRecipient<Report>,
+    gate: Option<Result<Gate, NoSuchPartition>>,
 }
 
 impl Hosted {
@@ -58,6 +61,7 @@ impl Hosted {
         services: Arc<Services>,
         supervisor: WeakRecipient<Report>,
         after_crash: bool,
+        gate: Option<Result<Gate, NoSuchPartition>>,
     ) -> Self {
         let is_source = inbox.module.spec().module_type.kind == Kind::Source;
         inbox.spool.set_reading(!is_source);
@@ -72,6 +76,7 @@ impl Hosted {
             outlet,
             services,
             supervisor,
+            gate,
         }
     }
 
@@ -81,6 +86,16 @@ impl Hosted {
 
     pub(super) fn is_source(&self) -> bool {
         self.passing.is_some()
+    }
+
+    /// Whether the module's start policy lets its instance begin on this batch.
+    pub(super) fn lets_through(&self, batch: &mut [Delivery]) -> bool {
+        match &self.gate {
+            Some(Ok(gate)) if !self.module().spec().profile.filters_by_policy => {
+                gate.let_through(batch.iter_mut().map(|delivery| &mut delivery.message))
+            }
+            _ => true,
+        }
     }
 
     pub(super) async fn build(&self) -> Result<(), String> {
@@ -96,6 +111,7 @@ impl Hosted {
             clock: Clock,
             memo: Memo { store: self.inbox.spool.store.clone(), queue: module.queue().clone() },
             access: Access::new(&self.services.settings, folder.is_some(), folder.unwrap_or(Path::new(""))),
+            gate: self.gate.clone().transpose().map_err(|unknown| unknown.to_string())?,
         };
         let limit = module.spec().hosting.init_timeout;
         let built = match timeout(limit, guarded(Worker::build(module, &self.inbox.spool.store, cx))).await {

@@ -23,6 +23,8 @@ use crate::store::Fate;
 
 /// Dead letters may be this far ahead of the disk before the lane waits for it.
 const UNSYNCED_LETTER_BYTES: u64 = 1 << 20;
+/// The supervisor is about to take the instance away.
+const AT_A_SHUT_GATE: Duration = Duration::from_millis(100);
 
 type Batch = (Vec<Delivery>, Vec<Ticket>);
 type Attempted = (Batch, Result<Vec<Verdict>, Panic>);
@@ -117,6 +119,7 @@ impl<'a> Lane<'a> {
         host.probation.narrow(pipeline.window * host.module().spec().hosting.concurrency);
         let (mut withdrawn, mut lost) = (pin!(host.withdrawn(worker)), pin!(guarded(worker.lost())));
         let (mut flight, mut in_flight) = (FuturesOrdered::new(), 0);
+        let mut shut_out: Option<Batch> = None;
         while self.pause.is_none() || in_flight > 0 {
             let (going, careful) = (self.pause.is_none(), self.singly > 0 || host.probation.is_on());
             let room =
@@ -140,8 +143,11 @@ impl<'a> Lane<'a> {
                     }
                 },
                 batch = host.inbox.take(self.index, room), if going && room > 0 => {
-                    let batch = self.screen(batch).await;
-                    if !batch.0.is_empty() {
+                    let mut batch = self.screen(batch).await;
+                    if !host.is_source() && !host.lets_through(&mut batch.0) {
+                        shut_out = Some(batch);
+                        self.pause = Some(AT_A_SHUT_GATE);
+                    } else if !batch.0.is_empty() {
                         in_flight += batch.0.len();
                         self.singly = self.singly.saturating_sub(1);
                         flight.push_back(attempt(host, worker, batch));
@@ -149,6 +155,7 @@ impl<'a> Lane<'a> {
                 }
             }
         }
+        self.again.extend(shut_out.into_iter().flat_map(|(deliveries, tickets)| deliveries.into_iter().zip(tickets)));
     }
 
     /// Takes out of a batch what is not worth an attempt.

@@ -51,7 +51,12 @@ async fn draw(host: &Hosted, worker: &Rc<Worker>, retries: &mut Retries) -> Opti
             } => arrivals,
         };
         match arrivals {
-            Ok(arrivals) => host.inbox.offer(arrivals).await,
+            Ok(mut arrivals) => {
+                if !host.lets_through(&mut arrivals) {
+                    return Some(Failure::transient("Its start policy is no longer active on this node"));
+                }
+                host.inbox.offer(arrivals).await;
+            }
             Err(failure) => return Some(failure),
         }
         retries.reached();

@@ -22,7 +22,7 @@ const BRIEF_DRAIN: Duration = Duration::from_secs(3);
 
 impl Entry {
     fn wants(&self, module: &DeployedModule) -> bool {
-        let by_default = module.spec().hosting.start == Start::WithFlow;
+        let by_default = module.spec().hosting.start != Start::Manual;
         self.wishes.stopped.is_none() && self.wishes.modules.get(&module.id().key).copied().unwrap_or(by_default)
     }
 }

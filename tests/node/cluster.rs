@@ -1,0 +1,129 @@
+//! Membership, flows for every node, and life without NATS.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::harness::{Destination, Nats, Node, Setup, eventually, eventually_eq, line, send};
+
+fn member(name: &str, nats: &Nats) -> Setup {
+    Node::setup().args(&["--name", name, "--cluster", &nats.url()])
+}
+
+fn ticker(name: &str) -> String {
+    format!("id: shared\nname: {name}\nmodules:\n  tick: {{ type: timer, every: 1h, start: singleNode }}")
+}
+
+#[track_caller]
+fn wait_for_standing(node: &Node, standing: &str) {
+    eventually_eq("the node's standing", standing, || node.get("/api/node")["cluster"]["state"].take());
+}
+
+fn alive(node: &Node) -> Vec<Value> {
+    let nodes = node.get("/api/cluster")["nodes"].as_array().unwrap().clone();
+    nodes.into_iter().filter(|it| it["alive"] == true).map(|mut it| it["name"].take()).collect()
+}
+
+fn name_of_shared(node: &Node) -> Value {
+    node.api("GET", "/api/flows/shared").json["name"].clone()
+}
+
+#[test]
+fn a_lone_node_is_a_cluster_of_one_that_can_be_drained_and_writes_nothing_while_idle() {
+    let settings = json!({ "name": "solo", "cluster": { "leaseTimeout": "1s", "tags": ["gpu"] } });
+    let mut node = Node::setup().settings(settings).start();
+    node.write("shared.yaml", ticker("one"));
+    node.cli(&["deploy", "--cluster", "shared.yaml"]).success();
+    let owns = |node: &Node| node.get("/api/cluster")["nodes"][0]["owns"].take();
+    eventually_eq("what it owns", json!(["shared/singleNode"]), || owns(&node));
+    let view = node.cli(&["cluster", "--json"]).json();
+    assert_eq!([&view["state"], &view["status"], &view["nodes"][0]["tags"][0]], ["alone", "Ok", "gpu"]);
+
+    let files = || {
+        let entries = fs::read_dir(node.data()).unwrap().flatten().filter(|it| it.file_name() != "logs");
+        let inner = |path: std::path::PathBuf| match fs::read_dir(&path) {
+            Ok(inner) => inner.flatten().map(|it| it.path()).collect(),
+            Err(_) => vec![path],
+        };
+        let files = entries.flat_map(|it| inner(it.path())).filter(|it| !it.to_string_lossy().contains("lock"));
+        files.map(|path| fs::metadata(path).unwrap().modified().unwrap()).max().unwrap()
+    };
+    eventually("nothing has been written for two timeouts", || files().elapsed().is_ok_and(|it| it.as_secs() >= 2));
+
+    assert_eq!(node.api("POST", "/api/cluster/nodes/nobody/drain").json["code"], "no-such-node");
+    assert!(node.cli(&["cluster", "drain", "solo"]).success().contains("alive, drained"));
+    node.restart();
+    eventually_eq("the module's state", "standby", || node.module("shared", "tick")["state"].take());
+    eventually("the node says why", || node.cli(&["status"]).success().contains("cluster resume solo"));
+    node.cli(&["cluster", "resume", "solo"]).success();
+    eventually_eq("what it owns", json!(["shared/singleNode"]), || owns(&node));
+}
+
+#[test]
+fn without_nats_a_node_runs_its_local_flows_and_refuses_changes_to_the_cluster() {
+    let (nats, destination) = (Nats::down(3), Destination::up());
+    let node = member("a", &nats).flow(&line(&destination, "")).flow(&ticker("one")).start();
+    send(&node, [1]);
+    destination.expect_numbers([1]);
+    wait_for_standing(&node, "unreachable");
+    assert!(node.cli(&["status"]).success().contains("The cluster is unreachable"));
+    assert_eq!(node.module("shared", "tick")["state"], "standby");
+    let refused = node.api("DELETE", "/api/flows/shared?cluster=true");
+    assert_eq!((refused.status, &refused.json["code"]), (503, &json!("cluster-unreachable")));
+    assert_eq!(name_of_shared(&node), "one");
+}
+
+#[test]
+#[ignore = "needs nats-server: run tests/run"]
+fn nodes_join_when_nats_comes_up_and_no_two_live_ones_share_a_name() {
+    let mut nats = Nats::down(3);
+    let (a, mut b) = (member("a", &nats).flow(&ticker("one")).start(), member("b", &nats).start());
+    for _ in 0..2 {
+        wait_for_standing(&a, "unreachable");
+        eventually_eq("the module's state", "standby", || a.module("shared", "tick")["state"].take());
+        nats.start_all();
+        [&a, &b].into_iter().for_each(|node| wait_for_standing(node, "joined"));
+        eventually_eq("the living", ["a", "b"], || alive(&a));
+        eventually_eq("the module's state", "started", || a.module("shared", "tick")["state"].take());
+        nats.kill_all();
+    }
+    nats.start_all();
+    wait_for_standing(&b, "joined");
+
+    let twin = member("b", &nats).start();
+    wait_for_standing(&twin, "refused");
+    assert_eq!(twin.get("/api/node")["status"], "Error");
+    twin.wait_for_log("Another live node is named \"b\"");
+    drop(twin);
+
+    b.kill();
+    b.restart();
+    wait_for_standing(&b, "joined");
+    b.stop();
+    eventually_eq("the living", ["a"], || alive(&a));
+}
+
+#[test]
+#[ignore = "needs nats-server: run tests/run"]
+fn a_flow_for_the_cluster_reaches_nodes_present_absent_and_future_and_so_does_its_delete() {
+    let nats = Nats::up(3);
+    let (a, mut b) = (member("a", &nats).start(), member("b", &nats).start());
+    let deploy = |name| {
+        wait_for_standing(&a, "joined");
+        a.write("shared.yaml", ticker(name));
+        a.cli(&["deploy", "--cluster", "shared.yaml"]).success();
+    };
+    deploy("one");
+    eventually_eq("b's flow", "one", || name_of_shared(&b));
+    b.stop();
+    deploy("two");
+    b.restart();
+    let mut c = member("c", &nats).start();
+    [&b, &c].into_iter().for_each(|node| eventually_eq("the flow", "two", || name_of_shared(node)));
+    assert_eq!([&a, &b, &c].map(|node| node.flow("shared")["version"].take()), [2, 2, 1]);
+
+    c.stop();
+    b.cli(&["flows", "delete", "shared", "--cluster"]).success();
+    c.restart();
+    [&a, &b, &c].into_iter().for_each(|node| eventually("it is gone", || name_of_shared(node).is_null()));
+}
