@@ -10,6 +10,7 @@ use crate::api::{Code, TokenError};
 use crate::flow::Diagnostics;
 use crate::node::NodeError;
 use crate::settings::{HashError, SettingsError, TlsError};
+use crate::store::StoreError;
 use crate::wording::on_one_line;
 
 pub type Result<T = ()> = std::result::Result<T, Error>;
@@ -50,6 +51,8 @@ pub enum Error {
     Tls(#[from] TlsError),
     #[error(transparent)]
     Hash(#[from] HashError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
     #[error(transparent)]
     Node(#[from] NodeError),
 }

@@ -6,6 +6,8 @@
 //! - A command that destroys many things says so with a flag. None does it by default.
 //! - The token of a local node is sent to that node alone.
 
+mod backup;
+mod check;
 mod client;
 mod cluster;
 mod connection;
@@ -21,6 +23,8 @@ mod modules;
 mod output;
 mod password;
 mod pointer;
+mod progress;
+mod restore;
 mod run;
 mod source;
 mod status;
@@ -68,6 +72,12 @@ enum Command {
     Cluster(OnNode<cluster::Cluster>),
     /// Print the latest lines of a node's log
     Logs(OnNode<logs::Logs>),
+    /// Copy a node's flows, messages and archives into one file
+    Backup(backup::Backup),
+    /// Make a data folder from a backup
+    Restore(restore::Restore),
+    /// Verify a backup, or the data folder of a stopped node
+    Check(check::Check),
     /// Make a user's passwordHash from a password that is typed or piped in
     HashPassword,
     /// Print the JSON Schema of flow files, for editors
@@ -109,6 +119,9 @@ impl Command {
             Self::Deadletters(it) => it.call(&overrides, async |it, client, limits| it.run(client, limits).await),
             Self::Cluster(it) => it.call(&overrides, async |it, client, _| it.run(client).await),
             Self::Logs(it) => it.call(&overrides, async |it, client, _| it.run(client).await),
+            Self::Backup(command) => command.run(&overrides),
+            Self::Restore(command) => command.run(&overrides),
+            Self::Check(command) => command.run(&overrides),
             Self::HashPassword => password::run(),
             Self::Schema => output::print_json(&flow::schema(CATALOG)),
             Self::Completions { shell } => {

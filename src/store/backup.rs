@@ -39,10 +39,10 @@ pub fn backup(store: &Store, out: impl Write, progress: impl FnMut(Progress)) ->
         if let Some(snapshot) = pages.snapshots().into_iter().find(|it| it.txn == pin.id() as u64) {
             break write(Walk::of(&pages, Some(snapshot), u64::MAX), &store.0.folder, out, progress, &mut watch);
         } else if database.env.info().last_txn_id == pin.id() {
-            break Err(StoreError::Damaged("the start of the file is damaged".into()));
+            break Err(StoreError::BackupDamaged("the start of the file is damaged".into()));
         }
     };
-    if let (Err(StoreError::Damaged(fault)), false) = (&result, repairing) {
+    if let (Err(StoreError::BackupDamaged(fault)), false) = (&result, repairing) {
         store.0.work.suspect(fault);
     }
     result
@@ -75,7 +75,7 @@ fn write(
         |tree, key, row, intact| watch(tree, key, intact).and_then(|()| writer.add(Entry::Row(tree, key, row))),
     )?;
     if let Some(fault) = report.damage.first() {
-        return Err(StoreError::Damaged(fault.clone()));
+        return Err(StoreError::BackupDamaged(fault.clone()));
     }
     let mut piece = Vec::new();
     for (path, size) in archives {

@@ -116,7 +116,7 @@ pub(super) fn remove(path: &Path) -> Result<()> {
 }
 
 /// A synced file is still lost in a power cut if the folder that names it is not synced.
-pub(super) fn sync_name(path: &Path) -> Result<()> {
+pub fn sync_name(path: &Path) -> Result<()> {
     let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     File::open(parent).and_then(|parent| parent.sync_all()).map_err(StoreError::at(parent))
 }

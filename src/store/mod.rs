@@ -50,7 +50,7 @@ pub use backup::{backup, backup_folder};
 pub use block::Records;
 pub use check::{Progress, check};
 pub use counts::{Counts, Fate};
-pub use folder::ARCHIVE;
+pub use folder::{ARCHIVE, sync_name};
 pub use gauge::{Condition, DiskUsage};
 pub use letters::{DeadLetter, LetterId};
 pub use queue::{Queue, QueueState, Suspect};
@@ -73,8 +73,10 @@ pub enum StoreError {
     InUse(PathBuf),
     #[error("the data has format {found}, and this Millrace reads up to {known}: run a newer Millrace")]
     NewerFormat { found: u32, known: u32 },
-    #[error("the store is damaged: {0}. A running node sets the damage aside: try again once it has")]
+    #[error("the store is damaged: {0}")]
     Damaged(String),
+    #[error("no backup was made: {0}. A running node sets aside the damage that a backup finds, so a second try works")]
+    BackupDamaged(String),
     #[error("{0} holds no store: name a node's data folder")]
     NoStore(PathBuf),
     #[error("{0} is not empty: restore into an empty or a new folder")]

@@ -15,6 +15,7 @@ mod dead_letters;
 mod delivery;
 mod deploys;
 mod flow_files;
+mod storage;
 pub mod harness;
 mod http_endpoint;
 mod http_in;

@@ -1,5 +1,6 @@
 //! The table of routes. Their handlers are in a file per subject.
 
+mod backup;
 mod cluster;
 mod flows;
 mod letters;
@@ -24,6 +25,7 @@ pub fn all() -> Vec<Route> {
         Route::new(M::GET,    "/api/catalog", node::catalog, "The types of module"),
         Route::new(M::GET,    "/api/schema", node::schema, "The JSON Schema of flow files"),
         Route::new(M::GET,    "/api/logs", node::logs, "The latest lines of the log"),
+        Route::new(M::POST,   "/api/backup", backup::stream, "A backup of the store and the archives"),
 
         Route::new(M::GET,    "/api/flows", flows::list, "List the flows"),
         Route::new(M::GET,    "/api/flows/{flow}", flows::show, "A flow, with its file"),

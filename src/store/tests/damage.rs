@@ -156,6 +156,14 @@ fn a_salvage_that_stopped_between_its_renames_is_completed() {
 }
 
 #[test]
+fn a_draft_that_a_crash_left_unfinished_is_discarded() {
+    let folder = filled();
+    fs::write(folder.path().join(folder::DRAFT), "half a copy").unwrap();
+    assert_eq!(survivors(folder.path()), QUEUED.collect::<Vec<_>>());
+    assert!(!folder.path().join(folder::DRAFT).exists());
+}
+
+#[test]
 fn a_file_that_was_set_aside_can_be_restored_elsewhere() {
     let (folder, elsewhere) = (filled(), tempfile::tempdir().unwrap());
     spoil(folder.path(), |bytes| bytes[..8192].fill(0));
