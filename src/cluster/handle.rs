@@ -113,9 +113,9 @@ impl Cluster {
     /// Ends the node's lease, so that the others need not wait for it to run out. Nothing may still be running.
     pub async fn leave(&self) {
         let mut looks = self.looks();
-        self.wish(|decisions| decisions.leaving = true);
         let left = looks.wait_for(|()| self.0.decisions.lock().has_left(now()));
-        if self.0.backbone.health.borrow().unreachable.is_none() {
+        if self.0.backbone.shared && self.0.backbone.health.borrow().unreachable.is_none() {
+            self.wish(|decisions| decisions.leaving = true);
             drop(timeout(FAREWELL, left).await);
         }
     }
