@@ -19,6 +19,15 @@ impl Timestamp {
         Self(SystemTime::now().into())
     }
 
+    /// From milliseconds since 1970. Outside the calendar, gives 1970.
+    pub fn from_millis(millis: i64) -> Self {
+        Self(DateTime::from_timestamp_millis(millis).unwrap_or_default())
+    }
+
+    pub fn millis(self) -> i64 {
+        self.0.timestamp_millis()
+    }
+
     /// The time since `earlier`, or zero if that is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         (self.0 - earlier.0).to_std().unwrap_or_default()

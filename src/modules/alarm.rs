@@ -1,4 +1,3 @@
-use chrono::DateTime;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -57,10 +56,6 @@ struct Episode {
 
 const LIMITS: [&str; 2] = ["high", "low"];
 
-fn at(millis: i64) -> Timestamp {
-    Timestamp(DateTime::from_timestamp_millis(millis).unwrap_or_default())
-}
-
 impl Module for Alarm {
     const TYPE: &str = "alarm";
     const KIND: Kind = Kind::Transform;
@@ -108,7 +103,8 @@ fn tell(keyed: &mut Keyed<Episodes>, alarm: &str, state: &str, since: i64) {
         ("state", state.into()),
         ("value", keyed.state.value.clone()),
     ];
-    keyed.emit(fields.into_iter().chain([("since", at(since).into())]).collect::<Map>(), Map::new());
+    keyed
+        .emit(fields.into_iter().chain([("since", Timestamp::from_millis(since).into())]).collect::<Map>(), Map::new());
 }
 
 impl Alarm {
@@ -117,21 +113,21 @@ impl Alarm {
         let mut next = Vec::new();
         for (which, name) in LIMITS.iter().enumerate() {
             let Some(Episode { since, raised: false }) = keyed.state.limits[which] else { continue };
-            if at(since).plus(self.r#for.0) <= keyed.now {
+            if Timestamp::from_millis(since).plus(self.r#for.0) <= keyed.now {
                 keyed.state.limits[which] = Some(Episode { since, raised: true });
                 tell(keyed, name, "raised", since);
             } else {
-                next.push(at(since).plus(self.r#for.0));
+                next.push(Timestamp::from_millis(since).plus(self.r#for.0));
             }
         }
         if let Some(Period(silence)) = self.silence.filter(|_| keyed.state.silent_since.is_none()) {
             // An expected key that was never heard is woken when its silence is up.
-            let heard = keyed.state.heard.unwrap_or(keyed.now.0.timestamp_millis() - silence.as_millis() as i64);
-            if at(heard).plus(silence) <= keyed.now {
+            let heard = keyed.state.heard.unwrap_or(keyed.now.millis() - silence.as_millis() as i64);
+            if Timestamp::from_millis(heard).plus(silence) <= keyed.now {
                 keyed.state.silent_since = Some(heard);
                 tell(keyed, "silent", "raised", heard);
             } else {
-                next.push(at(heard).plus(silence));
+                next.push(Timestamp::from_millis(heard).plus(silence));
             }
         }
         keyed.wake_at(next.into_iter().min());
@@ -156,8 +152,7 @@ impl Stateful for Alarm {
     }
 
     fn apply(&self, message: &Message, keyed: &mut Keyed<Episodes>) -> Result<(), Failure> {
-        let (now, watches_number) =
-            (keyed.now.0.timestamp_millis(), self.value.is_some() || self.high.or(self.low).is_some());
+        let (now, watches_number) = (keyed.now.millis(), self.value.is_some() || self.high.or(self.low).is_some());
         let value =
             if watches_number { super::reading::number_of(self.value.as_ref(), message)? } else { Some(Value::Null) };
         let Some(value) = value else {

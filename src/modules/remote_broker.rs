@@ -3,9 +3,6 @@
 use crate::module::{Context, Failure, SettingFault};
 use crate::mqtt::client::{Dial, LinkError, Remote};
 
-/// Room in a packet for a topic and properties, beyond `limits.maxMessageSize`.
-const HEADERS: usize = 256 << 10;
-
 pub fn faults(remote: &Remote) -> Vec<SettingFault> {
     remote.faults().into_iter().map(|(key, reason)| SettingFault::new(&[key], reason)).collect()
 }
@@ -19,9 +16,7 @@ pub fn name(cx: &Context) -> String {
 pub fn dial(remote: &Remote, name: &str, cx: &Context) -> Result<Option<Dial>, Failure> {
     let settings = &cx.node.settings;
     let client_id = format!("millrace-{}-{name}", settings.name);
-    remote
-        .dial(&cx.access, client_id, settings.limits.max_message_size.as_usize() + HEADERS)
-        .map_err(Failure::permanent)
+    remote.dial(&cx.access, client_id, &settings.limits).map_err(Failure::permanent)
 }
 
 pub fn away(dial: &Dial, error: LinkError) -> Failure {

@@ -1,7 +1,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use chrono::DateTime;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -113,10 +112,6 @@ fn millis(period: Period) -> i64 {
     period.0.as_millis() as i64
 }
 
-fn at(millis: i64) -> Timestamp {
-    Timestamp(DateTime::from_timestamp_millis(millis).unwrap_or_default())
-}
-
 impl Module for Window {
     const TYPE: &str = "window";
     const KIND: Kind = Kind::Transform;
@@ -152,7 +147,7 @@ impl Module for Window {
 
 impl Window {
     fn time_of(&self, message: &Message) -> Result<i64, Failure> {
-        let Some(time) = &self.time else { return Ok(message.meta.time.0.timestamp_millis()) };
+        let Some(time) = &self.time else { return Ok(message.meta.time.millis()) };
         let Timestamp(time) = match time.eval(message)? {
             Value::Timestamp(time) => time,
             Value::Text(text) => text
@@ -175,8 +170,8 @@ impl Window {
             let mean = it.sum.as_f64().map_or(Value::Null, |sum| (sum / it.count as f64).into());
             let span = [
                 ("key", keyed.key.clone()),
-                ("start", at(start).into()),
-                ("end", at(end).into()),
+                ("start", Timestamp::from_millis(start).into()),
+                ("end", Timestamp::from_millis(end).into()),
                 ("count", it.count.into()),
             ];
             let numbers = [
@@ -195,7 +190,7 @@ impl Window {
         let wake = match (keyed.state.open.keys().next(), &self.time) {
             (None, None) => keyed.now.plus(self.size.0),
             (None, Some(_)) => keyed.now.plus(REMEMBERED),
-            (Some((end, _)), None) => at(end + millis(self.lateness)),
+            (Some((end, _)), None) => Timestamp::from_millis(end + millis(self.lateness)),
             (Some(_), Some(_)) => keyed.now.plus(self.idle.map_or(self.size.0 + self.lateness.0, |idle| idle.0)),
         };
         keyed.wake_at(Some(wake));
@@ -229,7 +224,7 @@ impl Stateful for Window {
         keyed.state.last = time;
         let watermark = time - millis(self.lateness);
         self.close(keyed, watermark);
-        if time <= keyed.now.0.timestamp_millis() + AHEAD_MILLIS {
+        if time <= keyed.now.millis() + AHEAD_MILLIS {
             keyed.state.closed = keyed.state.closed.max(Some(watermark));
         }
         self.plan(keyed);
@@ -240,10 +235,7 @@ impl Stateful for Window {
         if keyed.state.open.is_empty() {
             return keyed.forget();
         }
-        self.close(
-            keyed,
-            if self.time.is_some() { i64::MAX } else { keyed.now.0.timestamp_millis() - millis(self.lateness) },
-        );
+        self.close(keyed, if self.time.is_some() { i64::MAX } else { keyed.now.millis() - millis(self.lateness) });
         self.plan(keyed);
     }
 }
@@ -264,7 +256,7 @@ mod tests {
 
     /// A reading that its sensor dated `second`, and that arrives after 100 s.
     fn reading(key: &str, second: i64, value: i64) -> (u64, serde_json::Value) {
-        (100, json!({ "key": key, "at": at(second * 1000), "value": value }))
+        (100, json!({ "key": key, "at": Timestamp::from_millis(second * 1000), "value": value }))
     }
 
     fn by_event_time(lateness: &str) -> serde_json::Value {
@@ -277,7 +269,10 @@ mod tests {
         let windows = outputs::<Window>(json!({ "size": "10s" }), &inputs);
         let names = ["count", "min", "max", "mean", "sum", "first", "last"];
         assert_eq!(fields(&windows, &names), json!([[3, 1.5, 5, 3.5, 10.5, 4, 5], [1, 7, 7, 7.0, 7, 7, 7]]));
-        assert_eq!(fields(&windows[..1], &["start", "end"]), json!([[at(0), at(10_000)]]));
+        assert_eq!(
+            fields(&windows[..1], &["start", "end"]),
+            json!([[Timestamp::from_millis(0), Timestamp::from_millis(10_000)]])
+        );
     }
 
     #[test]

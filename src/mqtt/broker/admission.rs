@@ -17,18 +17,12 @@ use super::peer::Peer;
 use super::rules::Rules;
 use super::session::Will;
 use crate::mqtt::packet::v5::{self, ConnectAckReason as Code};
-use crate::mqtt::packet::{Fault, LARGEST, Packet, Reader, Version};
+use crate::mqtt::packet::{Fault, Packet, Reader, Version, largest_packet};
 use crate::mqtt::{Property, Publish, topic};
 use crate::settings::Limits;
 
 /// Room for the five longest fields, and no more for a client that has not said who it is.
 const LARGEST_CONNECT: usize = 6 << 16;
-/// A packet may be this much larger than the largest message, for its topic and properties.
-const HEADROOM: usize = 1024;
-
-pub fn largest_packet(limits: &Limits) -> usize {
-    limits.max_message_size.as_usize().saturating_add(HEADROOM).min(LARGEST)
-}
 
 /// A client whose transport is set up.
 pub struct Caller {

@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::sync::Notify;
 
 use super::Broker;
@@ -184,15 +185,13 @@ impl Broker {
     pub fn set_open(&self, id: &ModuleId, open: bool) -> impl Future<Output = ()> + use<> {
         let mut hub = self.lock();
         let members = &mut hub.members;
-        match members.modules.values_mut().find(|module| module.id == *id) {
-            Some(module) if open => module.open = true,
-            Some(module) => module.close(&mut members.turn),
-            None => {}
-        }
+        let module =
+            members.modules.values_mut().find(|module| module.id == *id).filter(|module| !(open && module.open));
+        let changed = module.map(|module| if open { module.open = true } else { module.close(&mut members.turn) });
         drop(hub);
-        let flushed = self.0.store.flush();
+        let flushed = OptionFuture::from(changed.map(|()| self.0.store.flush()));
         // A store that is closed has nothing more to commit.
-        async move { flushed.await.unwrap_or_default() }
+        async move { drop(flushed.await) }
     }
 }
 

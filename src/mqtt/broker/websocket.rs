@@ -13,8 +13,8 @@ use tokio_tungstenite::tungstenite::handshake::server::{Callback, ErrorResponse,
 use tokio_tungstenite::tungstenite::http::{HeaderValue, StatusCode, header};
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 
-use super::admission::largest_packet;
 use super::listen::Stream;
+use crate::mqtt::packet::largest_packet;
 use crate::settings::{Settings, origin_allowed};
 
 /// The most bytes in one message of ours.

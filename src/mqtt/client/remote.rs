@@ -10,9 +10,9 @@ use serde::Deserialize;
 use url::{Host, Url};
 
 use crate::message::{Data, Value};
-use crate::mqtt::packet::{Version, v5};
+use crate::mqtt::packet::{Version, largest_packet, plain_will, v5};
 use crate::mqtt::{Qos, topic};
-use crate::settings::{Access, AccessError, ClientTls, Period, Secret, TlsError, Unresolved, tls};
+use crate::settings::{Access, AccessError, ClientTls, Limits, Period, Secret, TlsError, Unresolved, tls};
 
 const IN_FLIGHT: NonZero<u16> = NonZero::new(1000).unwrap();
 
@@ -123,8 +123,8 @@ impl Remote {
         if self.tls.is_some() && url.scheme() == "mqtt" { Err(RemoteError::NotEncrypted) } else { Ok(url) }
     }
 
-    /// Gives nothing for the embedded broker. `largest` is the most bytes in a packet that is read.
-    pub fn dial(&self, access: &Access, default_id: String, largest: usize) -> Result<Option<Dial>, RemoteError> {
+    /// Gives nothing for the embedded broker.
+    pub fn dial(&self, access: &Access, default_id: String, limits: &Limits) -> Result<Option<Dial>, RemoteError> {
         let resolve = |text: &Option<Unresolved>| text.as_ref().map(|text| access.resolve(text)).transpose();
         let plain = |secret: Option<Secret>| secret.map(|secret| secret.expose().to_owned());
         let Some(broker) = resolve(&self.broker)? else { return Ok(None) };
@@ -154,26 +154,15 @@ impl Remote {
             timeout: self.timeout.map_or(Duration::from_secs(30), |period| period.0),
             max_in_flight: self.max_in_flight.unwrap_or(IN_FLIGHT),
             connect,
-            largest,
+            largest: largest_packet(limits),
         }))
     }
 }
 
 impl Will {
     fn to_packet(&self) -> v5::LastWill {
-        v5::LastWill {
-            qos: self.qos.into(),
-            retain: self.retain,
-            topic: self.topic.clone().into(),
-            message: Data::from(self.payload.clone()).bytes().to_vec().into(),
-            will_delay_interval_sec: None,
-            correlation_data: None,
-            message_expiry_interval: None,
-            content_type: None,
-            user_properties: Vec::new(),
-            is_utf8_payload: None,
-            response_topic: None,
-        }
+        let payload = Data::from(self.payload.clone()).bytes().to_vec();
+        plain_will(self.topic.clone().into(), payload.into(), self.qos.into(), self.retain)
     }
 }
 

@@ -14,6 +14,8 @@ mod v3;
 mod tests;
 
 use bytes::BufMut;
+use ntex_bytes::{ByteString, Bytes};
+use ntex_mqtt::QoS;
 
 /// The types of the control packets.
 pub use ntex_mqtt::v5::codec as v5;
@@ -23,9 +25,34 @@ pub use reader::{Frames, Oversized, Reader};
 pub use v5::DisconnectReasonCode as Reason;
 
 use super::Publish;
+use crate::settings::Limits;
 
 /// The most bytes that the protocol allows in a packet.
 pub const LARGEST: usize = 268_435_455 + 5;
+
+/// A packet may be this much larger than the largest message, for its topic and properties.
+const HEADROOM: usize = 1024;
+
+pub fn largest_packet(limits: &Limits) -> usize {
+    limits.max_message_size.as_usize().saturating_add(HEADROOM).min(LARGEST)
+}
+
+/// A will with none of version 5's properties.
+pub fn plain_will(topic: ByteString, message: Bytes, qos: QoS, retain: bool) -> v5::LastWill {
+    v5::LastWill {
+        qos,
+        retain,
+        topic,
+        message,
+        will_delay_interval_sec: None,
+        correlation_data: None,
+        message_expiry_interval: None,
+        content_type: None,
+        user_properties: Vec::new(),
+        is_utf8_payload: None,
+        response_topic: None,
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
@@ -102,7 +129,8 @@ impl<'a> Frame<'a> {
         };
         let size = bytes.len() - rest.len() + length;
         if size > largest {
-            let detail = format_args!("a packet of {size} bytes is over the limit of {largest}");
+            let detail =
+                format_args!("a packet of {size} bytes is over the {largest} that limits.maxMessageSize allows here");
             return Err(Fault::new(Reason::PacketTooLarge, detail));
         }
         Ok(rest.get(..length).map(|body| Self { bytes: &bytes[..size], body }))

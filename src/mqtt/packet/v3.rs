@@ -64,19 +64,7 @@ pub(super) fn raise(packet: old::Packet) -> v5::Packet {
 
 fn raise_connect(connect: old::Connect) -> v5::Connect {
     let old::Connect { clean_session, keep_alive, last_will, client_id, username, password } = connect;
-    let last_will = last_will.map(|old::LastWill { qos, retain, topic, message }| v5::LastWill {
-        qos,
-        retain,
-        topic,
-        message,
-        will_delay_interval_sec: None,
-        correlation_data: None,
-        message_expiry_interval: None,
-        content_type: None,
-        user_properties: Vec::new(),
-        is_utf8_payload: None,
-        response_topic: None,
-    });
+    let last_will = last_will.map(|will| super::plain_will(will.topic, will.message, will.qos, will.retain));
     v5::Connect {
         clean_start: clean_session,
         session_expiry_interval_secs: if clean_session { 0 } else { u32::MAX },

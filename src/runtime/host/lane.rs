@@ -15,7 +15,7 @@ use super::give_up::Losses;
 use super::outlet::Outgoing;
 use super::probation::Trial;
 use super::worker::{Panic, Worker, guarded};
-use crate::message::{Delivery, Outcome};
+use crate::message::{Delivery, Outcome, Timestamp};
 use crate::module::{Failure, FailureKind, Verdict};
 use crate::runtime::deployment::Cause;
 use crate::runtime::policy::{Decision, Retries};
@@ -258,7 +258,7 @@ impl<'a> Lane<'a> {
         )
     }
 
-    async fn send_on(&mut self, finished: &[(Ticket, Fate)], losses: Losses, arrived: crate::message::Timestamp) {
+    async fn send_on(&mut self, finished: &[(Ticket, Fate)], losses: Losses, arrived: Timestamp) {
         let (inbox, made_letters) = (&self.host.inbox, losses.made_letters());
         self.out.flush().await;
         inbox.finish(finished, arrived);

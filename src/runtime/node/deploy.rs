@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::orphans::{Heir, Succession};
-use super::{Entry, Roster, entry};
+use super::{Entry, Roster, Stage, entry};
 use crate::event::{Event, Initiator, Status};
 use crate::flow::{self, Flow};
 use crate::message::{FlowId, ModuleKey, Timestamp};
@@ -176,6 +176,12 @@ impl Roster {
             // What such a source has still not finished goes to its queue, where it counts as an orphan.
             let subscribed = leaving.iter().filter(|module| module.spec().profile.subscription.is_some());
             join_all(subscribed.map(|module| endpoints::set_open(services, module, false))).await;
+        }
+        // Before the listeners open, a version that moves no data need not wait for a sync of its own.
+        // It is still stored ahead of any message.
+        if self.stage.get() == Stage::Loading && succession.leaving.is_empty() && succession.moving.is_empty() {
+            drop(self.parts.store.insist(write));
+            return Ok(holds);
         }
         let commit = self.parts.store.write(move |txn| {
             let orphans = succession.apply(txn, discard)?;
