@@ -3,6 +3,7 @@
 //! Machines drift, so goals are ratios between runs that take turns. Everyone gets their best setting, found in short
 //! trials. A figure is the median of the runs that lost nothing.
 
+mod cluster;
 mod contest;
 mod footprint;
 mod load;
@@ -14,7 +15,6 @@ mod ports;
 mod process;
 mod report;
 mod server;
-mod takeover;
 mod works;
 
 use std::num::NonZeroUsize;

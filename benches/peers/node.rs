@@ -1,7 +1,7 @@
 //! Millrace as the benchmark runs it: the default settings, and the flow of each work.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::process::Command;
 use std::time::Duration;
 use std::{fs, path};
@@ -80,15 +80,22 @@ pub fn start(options: &Options, flow: Flow) -> Result<Server> {
     Ok(server)
 }
 
+pub fn start_in_cluster(options: &Options, name: &str, nats: SocketAddr, modules: &str) -> Result<Server> {
+    let mut server = Server::new(Route::Forwarded)?;
+    server.write("flow.yaml", &format!("id: flow-0\nmodules:\n{modules}"))?;
+    launch(options, &mut server, &["flow.yaml", "--name", name, "--cluster", &format!("nats://{nats}")])?;
+    Ok(server)
+}
+
 /// Starts a killed node again on its data folder.
 pub fn resume(options: &Options, server: &mut Server) -> Result<()> {
     fs::remove_file(server.path(ENDPOINTS))?;
     launch(options, server, &[])
 }
 
-pub fn launch(options: &Options, server: &mut Server, arguments: &[&str]) -> Result<()> {
+fn launch(options: &Options, server: &mut Server, flows: &[&str]) -> Result<()> {
     let mut command = Command::new(path::absolute(&options.binary)?);
-    command.arg("run").args(arguments).args(["--data", "data", "--api", "127.0.0.1:0"]);
+    command.arg("run").args(flows).args(["--data", "data", "--api", "127.0.0.1:0"]);
     command.args(["--http", &server.target.http.to_string(), "--mqtt", &server.target.mqtt.to_string()]);
     command.arg(format!("--NodeConfiguration:Limits:MaxConnections={}", 2 * Crowd::SIZE));
     server.launch(&mut command, |server| server.path(ENDPOINTS).exists())
@@ -114,7 +121,7 @@ pub fn expect_flows(server: &Server, expected: usize) -> Result<()> {
     if total == expected { Ok(()) } else { Err(format!("the node has {total} flows, not {expected}").into()) }
 }
 
-pub fn get(server: &Server, path: &str) -> Result<Value> {
+fn get(server: &Server, path: &str) -> Result<Value> {
     let endpoints: Value = serde_json::from_slice(&fs::read(server.path(ENDPOINTS))?)?;
     let api = Url::parse(endpoints["api"].as_str().ok_or("the API is off")?)?;
     let token = fs::read_to_string(server.path("data/api-token"))?;

@@ -17,7 +17,7 @@ use super::{
 };
 
 /// How long a late write is under way, and how long a watch stays silent.
-const DELAY: Duration = Duration::from_millis(30);
+pub const DELAY: Duration = Duration::from_millis(30);
 
 /// Each call meets a fault with the probability `rate`.
 pub fn unreliable(inner: &Backbone, seed: u64, rate: f64) -> Backbone {

@@ -40,6 +40,7 @@ pub trait Kv: Send + Sync {
     fn get<'a>(&'a self, key: &'a Key) -> BoxFuture<'a, Result<Option<Entry>>>;
 
     /// Writes `value`, or with `None` deletes, if the key is at `expected`, or with `None` absent.
+    /// Absence has no revision, so a create whose outcome was unknown can still land after a later delete.
     fn swap<'a>(
         &'a self,
         key: &'a Key,

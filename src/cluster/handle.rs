@@ -9,6 +9,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use uuid::Uuid;
 
+use super::calls::Halls;
 use super::decisions::Decisions;
 use super::registry::{Registry, now};
 use super::{Condition, Standing};
@@ -27,6 +28,7 @@ pub(super) struct Shared {
     pub settings: Arc<Settings>,
     pub backbone: Backbone,
     pub boot: Uuid,
+    pub halls: Halls,
     pub decisions: Mutex<Decisions>,
     /// Tells the registry that this node wants something else.
     pub wake: Notify,
@@ -63,6 +65,7 @@ impl Cluster {
             flow_faults: Mutex::default(),
             condition: watch::Sender::new(Condition::at_first(backbone.shared)),
             followed: Mutex::default(),
+            halls: Halls::default(),
             settings,
             backbone,
             boot,

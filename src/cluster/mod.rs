@@ -5,6 +5,7 @@
 //! - No decision compares the clocks of two nodes.
 //! - A node that is alone on its own store renews nothing, so it writes nothing while idle.
 
+mod calls;
 mod decisions;
 mod gate;
 mod handle;
@@ -14,6 +15,7 @@ mod records;
 mod registry;
 mod views;
 
+pub use calls::{CallError, Caller, Desk, Route, check_group};
 pub use gate::{Gate, NoSuchPartition};
 pub use handle::{Cluster, Member, Membership};
 pub use orders::{ClusterError, FlowOrder};

@@ -2,6 +2,8 @@
 //!
 //! Raising an event never waits. Events about messages are raised per batch, never per message.
 
+mod outages;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +13,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use uuid::Uuid;
+
+pub use outages::{Outage, Outages};
 
 use crate::message::{FlowId, ModuleId, Timestamp};
 

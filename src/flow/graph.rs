@@ -71,6 +71,7 @@ pub(super) fn connect(drafts: Vec<Draft>, place: &Place, faults: &mut Faults) ->
     graph.check_unwired_ports();
     graph.check_renames();
     let order = graph.order();
+    graph.bypass(&order);
     let persistent = graph.persistence(&order);
     graph.check_placement(&order);
     let inputs = graph.inputs;
@@ -117,6 +118,8 @@ struct Upstream {
     kept: bool,
     /// A caller waits for some.
     awaited: bool,
+    /// Whether any source before it shares its work among nodes.
+    shared: bool,
     /// A module whose persistent queue has cut some of them off from a waiting caller.
     cut_off_by: Option<usize>,
     /// A fault hides part of the answer.
@@ -280,6 +283,24 @@ impl<'d, 'r> Graph<'d, 'r> {
         (wire.from, to)
     }
 
+    /// What is wired to the main port of a module that works aside is fed by that module's own inputs.
+    fn bypass(&mut self, order: &[usize]) {
+        for &module in order {
+            let mut direct = Vec::new();
+            for wire in std::mem::take(&mut self.inputs[module]) {
+                if wire.port == Port::MAIN && self.drafts[wire.from].profile().is_some_and(|it| it.works_aside) {
+                    direct.extend(self.inputs[wire.from].iter().map(|input| Wire { index: wire.index, ..*input }));
+                } else {
+                    direct.push(wire);
+                }
+            }
+            // Several ways round to one port are one wire, or a chain of such modules could double them at each step.
+            let mut seen = std::collections::HashSet::new();
+            direct.retain(|wire| seen.insert((wire.from, wire.port.0)));
+            self.inputs[module] = direct;
+        }
+    }
+
     /// Whether each module is persistent. Checks replies too, since they depend on that.
     fn persistence(&mut self, order: &[usize]) -> Vec<bool> {
         let mut persistent = vec![false; self.drafts.len()];
@@ -292,12 +313,18 @@ impl<'d, 'r> Graph<'d, 'r> {
             };
             let inputs = || self.inputs[module].iter().map(|wire| leaving[wire.from]);
             let mut here = if draft.is_source() == Some(true) {
-                Upstream { kept: profile.keeps_messages, awaited: profile.awaits_reply, ..Upstream::default() }
+                Upstream {
+                    kept: profile.keeps_messages,
+                    awaited: profile.awaits_reply,
+                    shared: profile.shares_work,
+                    ..Upstream::default()
+                }
             } else {
                 let all_wired = !draft.lost_wires && (1..=self.inputs[module].len()).contains(&draft.wires.len());
                 Upstream {
                     kept: inputs().all(|input| input.kept),
                     awaited: inputs().any(|input| input.awaited),
+                    shared: inputs().any(|input| input.shared),
                     cut_off_by: inputs().find_map(|input| input.cut_off_by),
                     unsure: !all_wired || draft.lost_persistent || inputs().any(|input| input.unsure),
                 }
@@ -309,11 +336,19 @@ impl<'d, 'r> Graph<'d, 'r> {
                     "remove `persistent: false`",
                 );
             }
-            persistent[module] =
-                profile.stateful || draft.shared.persistent.unwrap_or(profile.persistent && !here.kept);
+            persistent[module] = profile.stateful
+                || draft.shared.persistent.unwrap_or(profile.works_aside || profile.persistent && !here.kept);
             if persistent[module] {
                 here.kept = false;
                 here.cut_off_by = here.cut_off_by.or(here.awaited.then_some(module));
+            }
+            if profile.stateful && here.shared {
+                let message = "its state stays on this node, but its source shares the messages among nodes";
+                self.faults.advise(
+                    &draft.place,
+                    message,
+                    "put it before the work is shared out, or keep the state in a `table`",
+                );
             }
             if profile.replies && !here.unsure {
                 self.check_reply(draft, here);

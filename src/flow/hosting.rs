@@ -16,6 +16,10 @@ const MEMORY_QUEUE_BYTES: u64 = 32 << 20;
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 const RETRY_MAX_DELAY: Duration = Duration::from_mins(1);
 
+/// A capacity is spread over this many lanes at most: enough that a slow message holds up few others,
+/// and few enough that a large one moves in batches.
+const CAPACITY_LANES: usize = 32;
+
 /// How a module's host runs it.
 #[derive(Clone, Debug)]
 pub struct Hosting {
@@ -25,6 +29,8 @@ pub struct Hosting {
     pub dead_letters: bool,
     pub delay: Duration,
     pub concurrency: usize,
+    /// How many messages a lane has in flight, if that follows from the module's capacity.
+    pub lane_share: Option<usize>,
     pub order_by: Option<Expr>,
     pub halt_on_error: bool,
     pub init_timeout: Duration,
@@ -194,10 +200,12 @@ impl Shared {
         let in_memory = |limit| (!persistent).then_some(limit);
         let longest = retry.max_delay.map(|period| period.0);
         let delay = retry.delay.map_or(RETRY_DELAY.min(longest.unwrap_or(RETRY_DELAY)), |period| period.0);
+        let concurrency = self.concurrency.or(profile.capacity.map(|it| it.clamp(1, CAPACITY_LANES))).unwrap_or(1);
+        let share = |capacity: usize| if self.order_by.is_some() { 1 } else { capacity.div_ceil(concurrency) };
         Hosting {
             persistent,
             queue: QueueSettings {
-                size: queue.size.or(in_memory(MEMORY_QUEUE_SIZE)),
+                size: queue.size.or(in_memory(profile.capacity.map_or(MEMORY_QUEUE_SIZE, |it| it as u64))),
                 max_bytes: queue.max_bytes.map(|size| size.0).or(in_memory(MEMORY_QUEUE_BYTES)),
                 mode: queue.mode,
             },
@@ -210,7 +218,8 @@ impl Shared {
             },
             dead_letters: self.dead_letters.unwrap_or(true),
             delay: self.delay.0,
-            concurrency: self.concurrency.unwrap_or(1),
+            concurrency,
+            lane_share: profile.capacity.map(share),
             order_by: self.order_by,
             halt_on_error: self.halt_on_error,
             init_timeout: self.init_timeout.map_or(profile.init_timeout, |period| period.0),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::cluster::{Cluster, Gate};
+use crate::event::Outages;
 use crate::ingest::Ingest;
 use crate::message::{ModuleId, Timestamp};
 use crate::mqtt::Broker;
@@ -15,6 +16,8 @@ pub struct Context {
     pub node: Arc<Services>,
     pub clock: Clock,
     pub access: Access,
+    /// Those that the modules of this flow are waiting out.
+    pub outages: Outages,
     pub memo: super::Memo,
     /// Present if a cluster decides where the module is active.
     pub gate: Option<Gate>,

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::backbone::BackboneError;
+use crate::cluster::CallError;
 use crate::expr::{BindError, EvalError};
 use crate::message::ParseError;
 
@@ -45,6 +47,29 @@ impl From<ParseError> for Failure {
 impl From<EvalError> for Failure {
     fn from(error: EvalError) -> Self {
         Self::permanent(error)
+    }
+}
+
+impl From<BackboneError> for Failure {
+    fn from(error: BackboneError) -> Self {
+        match error {
+            BackboneError::Unavailable(_) | BackboneError::Unknown(_) => Self::unreachable(error),
+            BackboneError::Conflict => Self::transient(error),
+            BackboneError::TooLarge { .. } | BackboneError::Gap { .. } | BackboneError::NoStream(_) => {
+                Self::permanent(error)
+            }
+        }
+    }
+}
+
+impl From<CallError> for Failure {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::Backbone(error) => error.into(),
+            CallError::NoMember(_) | CallError::Returned(_) => Self::unreachable(error),
+            CallError::Died(_) | CallError::TimedOut(_) => Self::transient(error),
+            CallError::Failed { .. } | CallError::BadGroup => Self::permanent(error),
+        }
     }
 }
 

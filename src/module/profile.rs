@@ -41,6 +41,13 @@ pub struct Profile {
     pub work_moves: bool,
     /// A transform that runs on standby too, and obeys its start policy by itself.
     pub filters_by_policy: bool,
+    /// A source whose next message may go to another node, so that no module after it can keep state.
+    pub shares_work: bool,
+    /// An action that works from a persistent queue, beside the flow: its main port gives each message
+    /// as it arrives, whatever becomes of the attempt.
+    pub works_aside: bool,
+    /// How many messages an action works on at once, in any order. Its lanes and its queue are sized to that.
+    pub capacity: Option<usize>,
     /// What a source takes from the embedded broker, which keeps it for as long as the flow is deployed.
     pub subscription: Option<LocalSubscription>,
     /// What a source takes on the HTTP endpoint, for as long as its flow is deployed.
@@ -67,6 +74,9 @@ impl Profile {
             stateful: false,
             work_moves: false,
             filters_by_policy: false,
+            shares_work: false,
+            works_aside: false,
+            capacity: None,
             subscription: None,
             route: None,
         }

@@ -5,6 +5,8 @@
 
 mod alarm;
 mod batch;
+mod cluster_in;
+mod cluster_send;
 mod cluster_state_filter;
 mod deadband;
 mod dedupe;
@@ -24,6 +26,7 @@ mod replay;
 mod reply;
 mod route;
 mod split;
+mod table;
 #[cfg(test)]
 mod tests;
 mod timer;
@@ -53,4 +56,7 @@ pub static CATALOG: Catalog = &[
     ModuleType::of::<deadband::Deadband>(),
     ModuleType::of::<dedupe::Dedupe>(),
     ModuleType::of::<alarm::Alarm>(),
+    ModuleType::of::<cluster_in::ClusterIn>(),
+    ModuleType::of::<cluster_send::ClusterSend>(),
+    ModuleType::of::<table::Table>(),
 ];

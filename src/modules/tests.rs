@@ -33,6 +33,7 @@ impl Bench {
         let (ingest, broker) = (Ingest::new(&settings), Broker::open(&settings, store).unwrap());
         let node = Arc::new(Services { settings, ingest, broker, cluster });
         let cx = Context {
+            outages: Default::default(),
             id: "flow.module".parse().unwrap(),
             log_target: "test".into(),
             node,

@@ -10,7 +10,7 @@ use super::Parts;
 use super::policy::Load;
 use super::versions::Version;
 use super::views::{FlowState, ModuleState};
-use crate::event::{Event, Events, FlowInfo, Health, ModuleInfo, QueueInfo, Status};
+use crate::event::{Event, Events, FlowInfo, Health, ModuleInfo, Outages, QueueInfo, Status};
 use crate::flow::{Flow, ModuleSpec};
 use crate::logs;
 use crate::message::{FlowId, ModuleId, ModuleKey, Timestamp};
@@ -26,6 +26,7 @@ pub struct Deployment {
     /// Missing when the stored text is not a valid flow for this node. Its data is kept all the same.
     pub flow: Option<Flow>,
     pub log_target: Arc<str>,
+    pub outages: Outages,
     monitors: Vec<Monitor>,
     standing: Mutex<Standing>,
     events: Events,
@@ -110,6 +111,7 @@ impl Deployment {
         Arc::new(Self {
             monitors: specs.map(|spec| Monitor::new(&info, spec, &parts.store)).collect(),
             log_target: logs::target(&info.id, None),
+            outages: Outages::default(),
             standing: Mutex::new(standing),
             events: parts.events.clone(),
             version,

@@ -135,6 +135,8 @@ impl Bounds {
         let security = &settings.security;
         let tls = [&security.api.tls, &security.http.tls, &security.mqtt.tls].into_iter().flatten();
         let tls_files = tls.flat_map(|tls| [Some(&tls.certificate), Some(&tls.key), tls.client_ca.as_ref()]).flatten();
+        let nats = settings.cluster.tls.iter().flat_map(|tls| [&tls.ca, &tls.certificate, &tls.key]);
+        let tls_files = tls_files.chain(nats.chain([&settings.cluster.credentials_file]).flatten());
         Self {
             data_folder: settings.data_directory.clone(),
             folders: security.allowed_folders.iter().cloned().chain([files.into()]).collect(),

@@ -79,9 +79,9 @@ impl Drop for Bench {
 async fn surely<T>(mut call: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     loop {
         match call().await {
-            Err(BackboneError::Unavailable(_) | BackboneError::Unknown(_)) => {
-                tokio::time::sleep(Duration::from_millis(5)).await;
-            }
+            Err(BackboneError::Unavailable(_)) => tokio::time::sleep(Duration::from_millis(5)).await,
+            // A create that landed late would bring back a key that the test has since deleted.
+            Err(BackboneError::Unknown(_)) => tokio::time::sleep(faults::DELAY * 2).await,
             certain => return certain,
         }
     }

@@ -19,6 +19,7 @@ use std::time::Duration;
 pub use crowd::Crowd;
 pub use http::HttpLoad;
 pub use mqtt::MqttLoad;
+pub use readings::SIZE as READING_SIZE;
 
 use crate::Result;
 use crate::report::Unit;

@@ -90,7 +90,8 @@ fn options(settings: &Settings) -> Result<ConnectOptions, String> {
         .connection_timeout(DEADLINE)
         .reconnect_delay_callback(|attempts| PAUSE * (attempts / 3).min(2) as u32)
         .subscription_capacity(BACKLOG);
-    options = if cluster.tls.is_some() { options.require_tls(true) } else { options.tls_optional() };
+    let insists = cluster.tls.is_some() || cluster.servers().any(|server| server.to_lowercase().starts_with("tls:"));
+    options = if insists { options.require_tls(true) } else { options.tls_optional() };
     if let (Some(user), Some(password)) = (&cluster.user, &cluster.password) {
         options = options.user_and_password(user.clone(), password.expose().into());
     }

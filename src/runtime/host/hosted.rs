@@ -108,6 +108,7 @@ impl Hosted {
             id: module.id().clone(),
             log_target: module.log_target().clone(),
             node: self.services.clone(),
+            outages: module.deployment.outages.clone(),
             clock: Clock,
             memo: Memo { store: self.inbox.spool.store.clone(), queue: module.queue().clone() },
             access: Access::new(&self.services.settings, folder.is_some(), folder.unwrap_or(Path::new(""))),

@@ -15,8 +15,9 @@ use super::give_up::Losses;
 use super::outlet::Outgoing;
 use super::probation::Trial;
 use super::worker::{Panic, Worker, guarded};
+use crate::event::Outage;
 use crate::message::{Delivery, Outcome, Timestamp};
-use crate::module::{Failure, FailureKind, Verdict};
+use crate::module::{Failure, FailureKind, Pipeline, Verdict};
 use crate::runtime::deployment::Cause;
 use crate::runtime::policy::{Decision, Retries};
 use crate::store::Fate;
@@ -41,6 +42,7 @@ pub struct Lane<'a> {
     /// This many messages are tried singly, to find the one that crashed a batch.
     singly: usize,
     trouble: Trouble,
+    outage: Option<Outage>,
     unsynced_letters: u64,
 }
 
@@ -66,6 +68,7 @@ impl<'a> Lane<'a> {
             again: Vec::new(),
             singly: 0,
             trouble: Trouble::None,
+            outage: None,
             unsynced_letters: 0,
         }
     }
@@ -116,6 +119,8 @@ impl<'a> Lane<'a> {
             self.show(Trouble::None, None);
         }
         let (host, pipeline) = (self.host, worker.pipeline());
+        let pipeline =
+            host.module().spec().hosting.lane_share.map_or(pipeline, |it| Pipeline { batch: it, window: it });
         host.probation.narrow(pipeline.window * host.module().spec().hosting.concurrency);
         let (mut withdrawn, mut lost) = (pin!(host.withdrawn(worker)), pin!(guarded(worker.lost())));
         let (mut flight, mut in_flight) = (FuturesOrdered::new(), 0);
@@ -279,6 +284,8 @@ impl<'a> Lane<'a> {
         // A connection that opens proves less than an attempt that succeeds.
         self.trouble =
             if (self.trouble, trouble) == (Trouble::Attempt, Trouble::Connection) { self.trouble } else { trouble };
+        let is_away = |failure: &&Failure| trouble == Trouble::Connection || failure.kind != FailureKind::Transient;
+        self.outage = failure.filter(is_away).map(|_| self.host.module().deployment.outages.begin());
         self.host.module().set_trouble(Cause::Lane(self.index), failure.map(|failure| failure.reason.clone()));
     }
 }
