@@ -1,6 +1,7 @@
 //! Calls between two nodes over three NATS servers, beside bare requests and replies over the same servers.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -8,7 +9,7 @@ use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 
 use crate::load::{Load, MqttLoad, READING_SIZE, Route, Until};
-use crate::peer::{self, Peer};
+use crate::peer::Peer;
 use crate::ports::free_address;
 use crate::report::{self, Goal, Row, Unit, median_by};
 use crate::server::Server;
@@ -23,7 +24,7 @@ const MEMBER: &str = "  calls: { type: cluster-in, group: echo }\n  out: { type:
 
 /// Millrace's figure includes taking each message from MQTT and publishing its reply.
 pub fn calls(options: &Options, capacity: usize, goal: f64) -> Result<()> {
-    let (_servers, [near, far, _]) = three_servers(options)?;
+    let (_servers, [near, far, _]) = three_nats_servers(options)?;
     let sender = format!(
         "  readings: {{ type: mqtt-in, topic: in, qos: 0 }}
   send: {{ type: cluster-send, from: readings, target: echo, queueCapacity: {capacity} }}
@@ -55,19 +56,20 @@ pub fn calls(options: &Options, capacity: usize, goal: f64) -> Result<()> {
     Ok(())
 }
 
-fn three_servers(options: &Options) -> Result<(Server, [SocketAddr; 3])> {
-    let (clients, routes) = ([(); 3].map(|()| free_address()), [(); 3].map(|()| free_address()));
-    let mut servers = Server::new(Route::Direct)?;
-    Peer::Nats.fetch(options)?;
-    for (n, (client, route)) in clients.iter().zip(&routes).enumerate() {
-        let (file, routes) = (format!("{n}.conf"), routes.map(|route| format!("nats://{route}")));
+pub fn three_nats_servers(options: &Options) -> Result<(Server, [SocketAddr; 3])> {
+    let (path, mut servers) = (Peer::Nats.fetch(options)?, Server::new(Route::Direct)?);
+    let [clients, routes] = [(); 2].map(|()| [(); 3].map(|()| free_address()));
+    let urls = |addresses: [SocketAddr; 3]| addresses.map(|address| format!("nats://{address}"));
+    for (n, (client, route)) in clients.iter().zip(routes).enumerate() {
         let config = format!(
-            "server_name: n{n}\nlisten: \"{client}\"\njetstream {{ store_dir: n{n}, sync_interval: always }}\n\
-             cluster {{ name: bench, listen: \"{route}\", no_advertise: true, routes: {routes:?} }}\n"
+            "server_name: n{n}\nlisten: \"{client}\"\njetstream {{ store_dir: store-{n}, sync_interval: always }}\n\
+             cluster {{ name: bench, listen: \"{route}\", no_advertise: true, routes: {:?} }}\n",
+            urls(routes)
         );
+        let file = format!("{n}.conf");
         servers.write(&file, &config)?;
-        let mut command = peer::program(options, "nats-server")?;
-        servers.launch(command.args(["-c", &file]), |servers| servers.log().matches("Server is ready").count() > n)?;
+        let mut command = Command::new("nats-server");
+        servers.launch(command.env("PATH", &path).args(["-c", &file]), |_| TcpStream::connect(client).is_ok())?;
     }
     Ok((servers, clients))
 }

@@ -30,7 +30,7 @@ fn medians<const N: usize>(
     }))
 }
 
-fn alone<const N: usize>(
+pub fn alone<const N: usize>(
     options: &Options,
     figures: [Figure; N],
     run: impl FnMut() -> Result<[f64; N]>,

@@ -15,6 +15,7 @@ mod ports;
 mod process;
 mod report;
 mod server;
+mod takeover;
 mod works;
 
 use std::num::NonZeroUsize;

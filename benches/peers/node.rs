@@ -93,9 +93,9 @@ pub fn resume(options: &Options, server: &mut Server) -> Result<()> {
     launch(options, server, &[])
 }
 
-fn launch(options: &Options, server: &mut Server, flows: &[&str]) -> Result<()> {
+pub fn launch(options: &Options, server: &mut Server, arguments: &[&str]) -> Result<()> {
     let mut command = Command::new(path::absolute(&options.binary)?);
-    command.arg("run").args(flows).args(["--data", "data", "--api", "127.0.0.1:0"]);
+    command.arg("run").args(arguments).args(["--data", "data", "--api", "127.0.0.1:0"]);
     command.args(["--http", &server.target.http.to_string(), "--mqtt", &server.target.mqtt.to_string()]);
     command.arg(format!("--NodeConfiguration:Limits:MaxConnections={}", 2 * Crowd::SIZE));
     server.launch(&mut command, |server| server.path(ENDPOINTS).exists())
@@ -121,7 +121,7 @@ pub fn expect_flows(server: &Server, expected: usize) -> Result<()> {
     if total == expected { Ok(()) } else { Err(format!("the node has {total} flows, not {expected}").into()) }
 }
 
-fn get(server: &Server, path: &str) -> Result<Value> {
+pub fn get(server: &Server, path: &str) -> Result<Value> {
     let endpoints: Value = serde_json::from_slice(&fs::read(server.path(ENDPOINTS))?)?;
     let api = Url::parse(endpoints["api"].as_str().ok_or("the API is off")?)?;
     let token = fs::read_to_string(server.path("data/api-token"))?;

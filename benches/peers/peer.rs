@@ -64,13 +64,15 @@ impl Peer {
         format!("{}.version", self.name())
     }
 
-    pub fn fetch(self, options: &Options) -> Result<()> {
+    /// Gives the PATH on which its programs are found.
+    pub fn fetch(self, options: &Options) -> Result<String> {
         let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("benches/get-peer");
         let output = Command::new(script).arg(&options.peers).arg(self.name()).stderr(Stdio::inherit()).output()?;
         if !output.status.success() {
             return Err(format!("{} cannot be had here, for the reason above", self.name()).into());
         }
-        Ok(fs::write(options.peers.join(self.version_file()), output.stdout)?)
+        fs::write(options.peers.join(self.version_file()), output.stdout)?;
+        Ok(format!("{}/bin:{}:/usr/sbin", path::absolute(&options.peers)?.display(), env::var("PATH")?))
     }
 
     pub fn start(self, options: &Options) -> Result<Server> {
@@ -84,8 +86,12 @@ impl Peer {
     }
 
     fn launch(self, server: &mut Server, options: &Options) -> Result<()> {
-        self.fetch(options)?;
-        let program = |name| program(options, name);
+        let path = self.fetch(options)?;
+        let program = |name: &str| {
+            let mut command = Command::new(name);
+            command.env("PATH", &path);
+            command
+        };
         let port = server.target.mqtt.port().to_string();
         let configure = |server: &Server, name, text: &str| server.write(name, &text.replace("@MQTT_PORT@", &port));
         let listens = |server: &Server| is_open(server.target.mqtt);
@@ -93,22 +99,22 @@ impl Peer {
             Self::Mosquitto { no_delay } => {
                 let text = include_str!("config/mosquitto.conf").replace("@NO_DELAY@", &no_delay.to_string());
                 configure(server, "mosquitto.conf", &text)?;
-                server.launch(program("mosquitto")?.args(["-c", "mosquitto.conf"]), listens)
+                server.launch(program("mosquitto").args(["-c", "mosquitto.conf"]), listens)
             }
             Self::Rumqttd => {
                 configure(server, "rumqttd.toml", include_str!("config/rumqttd.toml"))?;
-                server.launch(program("rumqttd")?.args(["-q", "-c", "rumqttd.toml"]), listens)
+                server.launch(program("rumqttd").args(["-q", "-c", "rumqttd.toml"]), listens)
             }
             Self::Nats => {
                 configure(server, "nats.conf", include_str!("config/nats.conf"))?;
-                server.launch(program("nats-server")?.args(["-c", "nats.conf"]), listens)
+                server.launch(program("nats-server").args(["-c", "nats.conf"]), listens)
             }
             Self::NodeRed(NodeRed { qos, sync_delivery, no_delay, broker_no_delay }) => {
                 Self::Mosquitto { no_delay: broker_no_delay }.launch(server, options)?;
                 let flows = include_str!("config/node-red-flows.json").replace("@QOS@", &qos.to_string());
                 configure(server, "flows.json", &flows)?;
                 server.write("settings.cjs", include_str!("config/node-red-settings.js"))?;
-                let mut command = program("node-red")?;
+                let mut command = program("node-red");
                 command.args(["--no-telemetry", "--userDir"]).arg(server.path(""));
                 command.arg("--settings").arg(server.path("settings.cjs")).arg("flows.json");
                 command.env("HTTP_PORT", server.target.http.port().to_string());
@@ -120,10 +126,10 @@ impl Peer {
                 let mapper = free_address();
                 let erlang =
                     [("ERL_EPMD_ADDRESS", mapper.ip().to_string()), ("ERL_EPMD_PORT", mapper.port().to_string())];
-                server.launch(program("epmd")?.envs(erlang.clone()), |_| is_open(mapper))?;
+                server.launch(program("epmd").envs(erlang.clone()), |_| is_open(mapper))?;
                 configure(server, "rabbitmq.conf", include_str!("config/rabbitmq.conf"))?;
                 server.write("plugins", "[rabbitmq_mqtt].\n")?;
-                let mut command = program("rabbitmq-server")?;
+                let mut command = program("rabbitmq-server");
                 command.envs(erlang).env("RABBITMQ_NODENAME", "peer@localhost");
                 command.env("RABBITMQ_DIST_PORT", free_port().to_string());
                 command.env("RABBITMQ_CONFIG_FILE", server.path("rabbitmq.conf"));
@@ -133,12 +139,6 @@ impl Peer {
             }
         }
     }
-}
-
-pub fn program(options: &Options, name: &str) -> Result<Command> {
-    let mut command = Command::new(name);
-    command.env("PATH", format!("{}/bin:{}:/usr/sbin", path::absolute(&options.peers)?.display(), env::var("PATH")?));
-    Ok(command)
 }
 
 fn is_open(address: SocketAddr) -> bool {

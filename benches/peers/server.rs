@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::Result;
@@ -66,6 +67,10 @@ impl Server {
 
     pub fn kill(&mut self) {
         self.programs.clear();
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(self.programs.iter().try_for_each(|program| kill_process(Pid::from_child(&program.child), signal))?)
     }
 
     pub fn cpu(&self) -> Duration {

@@ -1,16 +1,13 @@
 //! How long a `singleNode` source is silent when its node goes.
 
-use std::net::{SocketAddr, TcpStream};
-use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
+use crate::cluster::three_nats_servers;
 use crate::footprint::alone;
 use crate::load::Route;
-use crate::peer::Peer;
-use crate::ports::free_address;
 use crate::report::Unit;
 use crate::server::{Server, wait_until};
 use crate::{Options, Result, node};
@@ -22,7 +19,8 @@ modules:
 ";
 
 pub fn measure(options: &Options) -> Result<()> {
-    let (_nats, url) = three_nats_servers(options)?;
+    let (_nats, addresses) = three_nats_servers(options)?;
+    let url = addresses.map(|address| format!("nats://{address}")).join(",");
     let mut runs = 0;
     let mut takeover = |signal| {
         runs += 1;
@@ -54,22 +52,4 @@ fn member(options: &Options, url: &str, run: usize, name: &str) -> Result<Server
     let cluster = format!("--NodeConfiguration:Cluster:Name=run-{run}");
     node::launch(options, &mut server, &["flow.yaml", "--name", name, "--cluster", url, &cluster])?;
     Ok(server)
-}
-
-fn three_nats_servers(options: &Options) -> Result<(Server, String)> {
-    let (path, mut servers) = (Peer::Nats.fetch(options)?, Server::new(Route::Direct)?);
-    let [clients, routes] = [(); 2].map(|()| [(); 3].map(|()| free_address()));
-    let urls = |addresses: [SocketAddr; 3]| addresses.map(|address| format!("nats://{address}"));
-    for (n, (client, route)) in clients.iter().zip(routes).enumerate() {
-        let config = format!(
-            "server_name: n{n}\nlisten: \"{client}\"\njetstream {{ store_dir: store-{n}, sync_interval: always }}\n\
-             cluster {{ name: bench, listen: \"{route}\", routes: {:?} }}\n",
-            urls(routes)
-        );
-        let file = format!("{n}.conf");
-        servers.write(&file, &config)?;
-        let mut command = Command::new("nats-server");
-        servers.launch(command.env("PATH", &path).args(["-c", &file]), |_| TcpStream::connect(client).is_ok())?;
-    }
-    Ok((servers, urls(clients).join(",")))
 }

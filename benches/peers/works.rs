@@ -6,7 +6,7 @@ use crate::contest::{Contest, Subject};
 use crate::load::{HttpLoad, Load, MqttLoad};
 use crate::node::Flow;
 use crate::peer::{NodeRed, Peer};
-use crate::{Options, Result, cluster, footprint};
+use crate::{Options, Result, cluster, footprint, takeover};
 
 pub struct Work {
     /// Works that differ in one figure share a number.
@@ -46,8 +46,9 @@ pub const WORKS: &[Work] = &[
     work(11, "crowd-qos0", "broker-qos0 amid those connections", |o| amid_crowd(0).hold(o)),
     work(11, "crowd-qos1", "broker-qos1 amid those connections", |o| amid_crowd(1).hold(o)),
     work(12, "many-flows", "1,000 flows of four modules", footprint::many_flows),
-    work(13, "calls-narrow", "cluster-send and reply over three NATS servers; 10 out", |o| cluster::calls(o, 10, 0.8)),
-    work(13, "calls-wide", "The same with 1,000 out", |o| cluster::calls(o, 1000, 5.0)),
+    work(13, "takeover", "A singleNode source moves to another node, on three NATS servers", takeover::measure),
+    work(14, "calls-narrow", "cluster-send and reply over three NATS servers; 10 out", |o| cluster::calls(o, 10, 0.8)),
+    work(14, "calls-wide", "The same with 1,000 out", |o| cluster::calls(o, 1000, 5.0)),
 ];
 
 pub fn list() -> String {
