@@ -33,6 +33,5 @@ mod settings;
 mod start_policies;
 mod state;
 mod storage;
-mod storage;
 mod supervision;
 mod websocket_in;
