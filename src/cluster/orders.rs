@@ -2,6 +2,7 @@
 //!
 //! Of two orders about the same thing, the one that is stored last holds.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -68,15 +69,21 @@ impl Cluster {
         self.overwrite(&FlowOrder::prefix().join(order.flow.as_str()), order.value()).await.map(drop)
     }
 
-    /// Each flow's standing order, and then every later one. Any may come again, even after a later one.
-    pub fn flow_orders(&self) -> impl Stream<Item = (FlowOrder, Revision)> + use<> {
-        self.backbone().kv.watch(&FlowOrder::prefix()).flat_map(|change| {
-            let entries = match change {
-                Change::Listed(entries) => entries,
-                Change::Put(entry) => vec![entry],
-                Change::Deleted { .. } => Vec::new(),
-            };
-            stream::iter(entries.into_iter().filter_map(|entry| Some((FlowOrder::read(&entry)?, entry.revision))))
+    /// Each flow's standing order, and then every later one. The same one may come twice.
+    pub fn flow_orders(&self) -> impl Stream<Item = FlowOrder> + use<> {
+        let mut latest = BTreeMap::new();
+        self.backbone().kv.watch(&FlowOrder::prefix()).flat_map(move |change| {
+            let mut entries = Vec::new();
+            match change {
+                // A listing from a server that lags must not bring an older version back.
+                Change::Listed(all) => {
+                    entries.extend(all.into_iter().filter(|it| latest.get(&it.key) < Some(&it.revision)))
+                }
+                Change::Put(entry) => entries.push(entry),
+                Change::Deleted { .. } => {}
+            }
+            latest.extend(entries.iter().map(|entry| (entry.key.clone(), entry.revision)));
+            stream::iter(entries.into_iter().filter_map(|entry| FlowOrder::read(&entry)))
         })
     }
 

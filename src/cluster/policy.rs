@@ -15,12 +15,20 @@ pub enum Start {
     Manual,
     /// On one node of the cluster at a time.
     SingleNode,
-    /// On up to this many nodes at a time.
-    Nodes(#[schemars(range(min = 1, max = 1024))] usize),
-    /// On every node of this zone.
-    Zone(String),
-    /// On each node that owns one of these partitions.
-    Partitions(#[schemars(length(min = 1))] Vec<String>),
+    Nodes(
+        /// On up to this many nodes at a time.
+        #[schemars(range(min = 1, max = 1024))]
+        usize,
+    ),
+    Zone(
+        /// On every node of this zone.
+        String,
+    ),
+    Partitions(
+        /// On each node that owns one of these partitions.
+        #[schemars(length(min = 1))]
+        Vec<String>,
+    ),
 }
 
 impl Start {

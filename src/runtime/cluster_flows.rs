@@ -49,15 +49,10 @@ impl Runtime {
     pub async fn follow_cluster(&self) {
         let cluster = &self.parts.services.cluster;
         let (mut orders, mut waiting) = (pin!(cluster.flow_orders()), BTreeMap::new());
-        let (mut latest, mut retry) = (BTreeMap::new(), Instant::now());
+        let mut retry = Instant::now();
         loop {
             let due: Vec<FlowOrder> = tokio::select! {
-                Some((order, revision)) = orders.next() => {
-                    // A listing from a server that lags must not bring an older version back.
-                    if latest.get(&order.flow).is_some_and(|known| *known >= revision) {
-                        continue;
-                    }
-                    latest.insert(order.flow.clone(), revision);
+                Some(order) = orders.next() => {
                     waiting.remove(&order.flow);
                     vec![order]
                 }

@@ -1,10 +1,15 @@
 //! Membership, flows for every node, and life without NATS.
 
 use std::fs;
+use std::process::Command;
 
+use rustix::process::{Pid, kill_process};
 use serde_json::{Value, json};
 
-use crate::harness::{Destination, Nats, Node, Setup, eventually, eventually_eq, line, send};
+use crate::harness::{
+    Destination, Nats, Node, Running, Setup, Signal, eventually, eventually_eq, example, free_port, line, millrace,
+    program, run, send,
+};
 
 fn member(name: &str, nats: &Nats) -> Setup {
     Node::setup().args(&["--name", name, "--cluster", &nats.url()])
@@ -126,4 +131,37 @@ fn a_flow_for_the_cluster_reaches_nodes_present_absent_and_future_and_so_does_it
     b.cli(&["flows", "delete", "shared", "--cluster"]).success();
     c.restart();
     [&a, &b, &c].into_iter().for_each(|node| eventually("it is gone", || name_of_shared(node).is_null()));
+}
+
+#[test]
+#[ignore = "needs nats-server and curl: run tests/run"]
+fn the_example_cluster_answers_grades_and_polls_on_after_a_kill() {
+    let folder = tempfile::tempdir().unwrap();
+    let [nats, routes, http] = [(); 3].map(|()| [(); 3].map(|()| free_port().to_string()));
+    let programs = [env!("CARGO_BIN_EXE_millrace").into(), program("nats-server")];
+    let path = programs.map(|it| it.parent().unwrap().display().to_string()).join(":") + ":/usr/bin:/bin";
+    let mut script = Command::new(example("cluster/run"));
+    script.current_dir(&folder).env_clear().env("PATH", path).env("HOME", folder.path());
+    script.env("NATS_PORTS", nats.join(" ")).env("ROUTE_PORTS", routes.join(" ")).env("HTTP_PORTS", http.join(" "));
+    let mut cluster = Running::start(&mut script);
+    let post = |path: &str, body: &str| {
+        let url = format!("127.0.0.1:{}/{path}", http[0]);
+        let answer = run(Command::new(program("curl")).args(["--noproxy", "*", "-sf", "-m", "20", &url, "-d", body]));
+        (answer.code == Some(0)).then_some(answer.stdout)
+    };
+    assert_eq!(eventually("a quote comes", || post("quotes", r#"{"parts": 3}"#)), r#"{"parts":3,"price":36}"#);
+    post("readings", r#"{"temp_c": 95}"#).unwrap();
+    eventually("the reading is graded", || cluster.output().contains("Graded 95 as hot"));
+
+    let takeovers = || cluster.output().matches("Poll 1 of epoch").count();
+    let poller = eventually("a node polls", || {
+        let view = run(millrace(folder.path()).args(["cluster", "--json", "--data", "cluster-data/node-1"])).json();
+        let owner = view["nodes"].as_array()?.iter().find(|node| node["owns"][0] == "poller/singleNode")?;
+        owner["name"].as_str().filter(|_| takeovers() > 0).map(str::to_owned)
+    });
+    let (before, pid) = (takeovers(), fs::read_to_string(folder.path().join(format!("cluster-data/{poller}.pid"))));
+    kill_process(Pid::from_raw(pid.unwrap().trim().parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+    eventually("another node polls", || takeovers() > before);
+    cluster.signal(Signal::TERM);
+    assert_eq!(cluster.finish().code, Some(0));
 }
