@@ -118,8 +118,6 @@ struct Upstream {
     kept: bool,
     /// A caller waits for some.
     awaited: bool,
-    /// Whether any source before it shares its work among nodes.
-    shared: bool,
     /// A module whose persistent queue has cut some of them off from a waiting caller.
     cut_off_by: Option<usize>,
     /// A fault hides part of the answer.
@@ -313,18 +311,12 @@ impl<'d, 'r> Graph<'d, 'r> {
             };
             let inputs = || self.inputs[module].iter().map(|wire| leaving[wire.from]);
             let mut here = if draft.is_source() == Some(true) {
-                Upstream {
-                    kept: profile.keeps_messages,
-                    awaited: profile.awaits_reply,
-                    shared: profile.shares_work,
-                    ..Upstream::default()
-                }
+                Upstream { kept: profile.keeps_messages, awaited: profile.awaits_reply, ..Upstream::default() }
             } else {
                 let all_wired = !draft.lost_wires && (1..=self.inputs[module].len()).contains(&draft.wires.len());
                 Upstream {
                     kept: inputs().all(|input| input.kept),
                     awaited: inputs().any(|input| input.awaited),
-                    shared: inputs().any(|input| input.shared),
                     cut_off_by: inputs().find_map(|input| input.cut_off_by),
                     unsure: !all_wired || draft.lost_persistent || inputs().any(|input| input.unsure),
                 }
@@ -341,14 +333,6 @@ impl<'d, 'r> Graph<'d, 'r> {
             if persistent[module] {
                 here.kept = false;
                 here.cut_off_by = here.cut_off_by.or(here.awaited.then_some(module));
-            }
-            if profile.stateful && here.shared {
-                let message = "its state stays on this node, but its source shares the messages among nodes";
-                self.faults.advise(
-                    &draft.place,
-                    message,
-                    "put it before the work is shared out, or keep the state in a `table`",
-                );
             }
             if profile.replies && !here.unsure {
                 self.check_reply(draft, here);

@@ -37,8 +37,6 @@ pub struct Profile {
     pub replies: bool,
     /// A transform with state, which is always persistent.
     pub stateful: bool,
-    /// A source whose work moves between nodes, so that nothing after it can keep state.
-    pub work_moves: bool,
     /// A transform that runs on standby too, and obeys its start policy by itself.
     pub filters_by_policy: bool,
     /// A source whose next message may go to another node, so that no module after it can keep state.
@@ -72,7 +70,6 @@ impl Profile {
             awaits_reply: false,
             replies: false,
             stateful: false,
-            work_moves: false,
             filters_by_policy: false,
             shares_work: false,
             works_aside: false,

@@ -63,7 +63,9 @@ pub async fn deploy(call: Call<AtFlow, Change, FlowFile>) -> Result<Json<Deploye
 
 pub async fn delete(call: Call<AtFlow, Change>) -> Result<()> {
     let (runtime, id, Change { cluster, discard }) = (call.api.runtime(), &call.path.flow, call.query);
-    Ok(if cluster { runtime.delete_everywhere(id, discard).await? } else { runtime.delete(id, discard).await? })
+    let deleted =
+        if cluster { runtime.delete_everywhere(id, discard).await } else { runtime.delete(id, discard).await };
+    Ok(deleted?)
 }
 
 pub async fn start(call: Call<AtFlow>) -> Result<Json<FlowView>> {

@@ -21,7 +21,7 @@ impl Graph<'_, '_> {
             let inputs = || self.inputs[module].iter().map(|wire| leaving[wire.from]);
             let (is_source, placed) = (draft.is_source() == Some(true), draft.shared.start.is_placed());
             let everywhere = if is_source { Some(module) } else { inputs().find_map(|input| input.everywhere) };
-            let moving = if profile.work_moves { Some(module) } else { inputs().find_map(|input| input.moving) };
+            let moving = if profile.shares_work { Some(module) } else { inputs().find_map(|input| input.moving) };
 
             let fills_up = placed && !is_source && !profile.filters_by_policy && draft.shared.mode() == QueueMode::Wait;
             if let Some(source) = everywhere.filter(|_| fills_up).map(|source| &self.drafts[source].key) {
@@ -33,8 +33,13 @@ impl Graph<'_, '_> {
                 self.faults.advise(&draft.place_of("start"), message, advice);
             }
             if let Some(source) = moving.filter(|_| profile.stateful).map(|source| &self.drafts[source].key) {
-                let message = format_args!("its state would stay on one node while the work of `{source}` moves");
-                self.faults.advise(&draft.place, message, "move this module to the flow that sends the work");
+                let message =
+                    format_args!("its state stays on this node, but `{source}` shares the messages among nodes");
+                self.faults.advise(
+                    &draft.place,
+                    message,
+                    "put it before the work is shared out, or keep the state in a `table`",
+                );
             }
             leaving[module] = Reach { everywhere: everywhere.filter(|_| !placed), moving };
         }
