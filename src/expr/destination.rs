@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::utf8_percent_encode;
+
+use crate::settings::{Access, AccessError, Secret, URL_VALUE, Unresolved};
 
 /// A refusal says what is wrong without quoting the text, which may hold a secret.
 type Checked = Result<(), &'static str>;
@@ -17,6 +19,11 @@ pub trait Destination: Send + Sync + 'static {
     fn push(out: &mut String, value: &str) -> Checked {
         out.push_str(value);
         Ok(())
+    }
+
+    /// Fills in the variables and files of literal text.
+    fn resolve(text: &Unresolved, access: &Access) -> Result<Secret, AccessError> {
+        access.resolve(text)
     }
 
     /// Judges the finished text.
@@ -62,9 +69,12 @@ pub enum Url {}
 impl Destination for Url {
     const NAME: &'static str = "URL";
 
+    fn resolve(text: &Unresolved, access: &Access) -> Result<Secret, AccessError> {
+        access.resolve_in_url(text)
+    }
+
     fn push(out: &mut String, value: &str) -> Checked {
-        const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-        out.extend(utf8_percent_encode(value, RESERVED));
+        out.extend(utf8_percent_encode(value, URL_VALUE));
         Ok(())
     }
 

@@ -27,9 +27,9 @@ pub enum BindError {
 }
 
 impl<D: Destination> SecretTemplate<D> {
-    /// What a reference stands for becomes literal text: it is neither escaped nor searched for `{{`.
+    /// What a reference stands for becomes literal text: it is not searched for `{{`.
     pub fn bind(&self, access: &Access) -> Result<Template<D>, BindError> {
-        let resolve = |text: &Unresolved| access.resolve(text).map(|secret| secret.expose().to_owned());
+        let resolve = |text: &Unresolved| D::resolve(text, access).map(|secret| secret.expose().to_owned());
         let parts = self.parts.iter().map(|part| part.with_literal(resolve));
         Ok(Template::assemble(parts.collect::<Result<_, _>>()?)?)
     }

@@ -50,6 +50,7 @@ impl Runtime {
     /// Starts the actors on this thread's actix system and takes up the stored flows. Their
     /// endpoints hold arrivals from now on, and they run from [`Self::begin`].
     pub async fn load(parts: Parts) -> Result<Self, RuntimeError> {
+        super::letters::nameless::write_out(&parts.store).await;
         Notifier::start(&parts);
         let shown = Shown::default();
         let (node, letters) =

@@ -17,6 +17,7 @@ mod messages;
 mod node;
 mod notifier;
 mod policy;
+mod standing;
 mod supervisor;
 mod versions;
 mod views;
@@ -30,6 +31,7 @@ pub use handle::{Deploy, Deployed, Runtime};
 pub use letters::{LetterLine, LetterView, Selection};
 pub use messages::{MessageView, Which};
 pub use node::Draft;
+pub use standing::NodeStanding;
 pub use views::{
     Backlog, FlowState, FlowView, Latency, ModuleCounts, ModuleState, ModuleView, Page, Paging, VersionView,
 };

@@ -10,7 +10,7 @@ use std::time::Duration;
 use actix::{Actor, AsyncContext, Context, StreamHandler, WrapFuture};
 use serde_json::{Value, json};
 
-use super::Parts;
+use super::{NodeStanding, Parts};
 use crate::event::{Event, FlowInfo, Health, Initiator, ModuleInfo, Status};
 use crate::message::Timestamp;
 use crate::mqtt::Broker;
@@ -80,29 +80,38 @@ impl Actor for Notifier {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        let (parts, mut condition) = (self.parts.clone(), self.parts.store.condition());
-        let mut standing = parts.services.cluster.condition();
-        let report = async move {
-            loop {
-                let now = condition.borrow_and_update().clone();
-                let cluster = standing.borrow_and_update().clone();
-                let (status, reason) = cluster.combined_with(Status::from(&now), now.reason().map(Into::into));
-                let payload = json!({
-                    "node": parts.services.settings.name,
-                    "version": env!("CARGO_PKG_VERSION"),
-                    "status": status,
-                    "reason": reason.unwrap_or_default(),
-                    "cluster": cluster,
-                    "disk": parts.store.usage(),
-                    "timestamp": Timestamp::now(),
-                });
-                parts.services.broker.notify(&format!("{RESERVED}/node/status"), payload.to_string().as_bytes(), true);
-                if tokio::select! { it = condition.changed() => it, it = standing.changed() => it }.is_err() {
-                    return;
-                }
-            }
+        ctx.spawn(report_node(self.parts.clone()).into_actor(self));
+    }
+}
+
+async fn report_node(parts: Parts) {
+    let services = &parts.services;
+    let (mut disk_news, mut cluster_news, mut filled) =
+        (parts.store.condition(), services.cluster.condition(), services.broker.filled());
+    let mut told = None;
+    loop {
+        let NodeStanding { status, reason, disk, cluster, full_sessions } = NodeStanding::of(&parts);
+        let mut payload = json!({
+            "node": services.settings.name,
+            "version": env!("CARGO_PKG_VERSION"),
+            "status": status,
+            "reason": reason.unwrap_or_default(),
+            "cluster": cluster,
+        });
+        if told.replace(payload.clone()).as_ref() != Some(&payload) {
+            (payload["disk"], payload["timestamp"]) = (json!(disk), json!(Timestamp::now()));
+            services.broker.notify(&format!("{RESERVED}/node/status"), payload.to_string().as_bytes(), true);
+        }
+        let news = tokio::select! {
+            news = disk_news.changed() => news,
+            news = cluster_news.changed() => news,
+            news = filled.changed() => news,
+            // Nothing tells when a session has room again.
+            () = tokio::time::sleep(MERGE), if !full_sessions.is_empty() => Ok(()),
         };
-        ctx.spawn(report.into_actor(self));
+        if news.is_err() {
+            return;
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the store keeps of a flow: its versions as written, and what the operator wants of it.
 //!
-//! In `Table::Flows`, as JSON: `version/FLOW/` and a big-endian number; `wishes/FLOW`.
+//! In `Table::Flows`, as JSON: `version/FLOW/` and a big-endian number; `wishes/FLOW`; and
+//! `spare/FLOW`, a copy of the newest version, so that one damaged row neither loses a flow nor brings back an older one.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -34,6 +35,8 @@ pub struct Wishes {
     pub stopped: Option<Stopped>,
     /// Modules started (true) or stopped by hand.
     pub modules: BTreeMap<ModuleKey, bool>,
+    /// The fingerprint of the flow as `run` last deployed it from a file.
+    pub file: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,6 +55,10 @@ fn version_key(flow: &FlowId, number: u64) -> Vec<u8> {
     [&versions_key(flow)[..], &number.to_be_bytes()].concat()
 }
 
+fn spare_key(flow: &FlowId) -> Vec<u8> {
+    format!("spare/{flow}").into_bytes()
+}
+
 fn wishes_key(flow: &FlowId) -> Vec<u8> {
     format!("wishes/{flow}").into_bytes()
 }
@@ -63,6 +70,7 @@ fn put(txn: &mut Txn, key: &[u8], value: &impl Serialize) -> Result<()> {
 impl Version {
     pub fn put(&self, txn: &mut Txn) -> Result<()> {
         txn.delete(Table::Flows, &version_key(&self.flow, self.number.saturating_sub(KEPT)))?;
+        put(txn, &spare_key(&self.flow), self)?;
         put(txn, &version_key(&self.flow, self.number), self)
     }
 
@@ -90,14 +98,24 @@ pub fn load(view: &View) -> Result<Vec<(Version, Wishes)>> {
         newest.insert(&key[..key.len() - size_of::<u64>()], value);
         ControlFlow::Continue(())
     })?;
+    let mut candidates: Vec<_> = newest.into_values().collect();
+    view.scan(Table::Flows, b"spare/", |_, value| {
+        candidates.push(value);
+        ControlFlow::Continue(())
+    })?;
+    let mut versions: Vec<Version> =
+        candidates.into_iter().filter_map(|value| serde_json::from_slice(value).ok()).collect();
+    versions.sort_by(|one, other| (&one.flow, other.number).cmp(&(&other.flow, one.number)));
+    versions.dedup_by(|older, newer| older.flow == newer.flow);
     let with_wishes = |version: Version| {
         let wishes = view.get(Table::Flows, &wishes_key(&version.flow))?;
         Ok((version, wishes.and_then(|value| serde_json::from_slice(value).ok()).unwrap_or_default()))
     };
-    newest.values().filter_map(|value| serde_json::from_slice(value).ok()).map(with_wishes).collect()
+    versions.into_iter().map(with_wishes).collect()
 }
 
 pub fn delete(txn: &mut Txn, flow: &FlowId) -> Result<()> {
     txn.delete(Table::Flows, &wishes_key(flow))?;
+    txn.delete(Table::Flows, &spare_key(flow))?;
     txn.delete_prefix(Table::Flows, &versions_key(flow)).map(drop)
 }

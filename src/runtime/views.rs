@@ -10,10 +10,10 @@ use super::deployment::{DeployedModule, Deployment};
 use super::host::decode;
 use super::versions::Version;
 use crate::cluster::Start;
-use crate::event::{Health, Initiator, Status};
+use crate::event::{Health, Initiator};
 use crate::message::{FlowId, ModuleKey, Timestamp};
 use crate::module::Kind;
-use crate::store::{self, Condition, Counts, View};
+use crate::store::{self, Counts, View};
 
 /// A page ends early once it holds this much, so that large messages cannot exhaust memory.
 const PAGE_BYTES: usize = 4 << 20;
@@ -136,16 +136,6 @@ pub struct Latency {
     pub sum_seconds: f64,
     /// Messages in each bucket of the `/metrics` histogram, not cumulative.
     pub buckets: Vec<u64>,
-}
-
-impl From<&Condition> for Status {
-    fn from(condition: &Condition) -> Self {
-        match condition {
-            Condition::Fine => Self::Ok,
-            Condition::Damaged(_) | Condition::Full(_) => Self::Warning,
-            Condition::Failing(_) => Self::Error,
-        }
-    }
 }
 
 impl From<Version> for VersionView {

@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::load::is_setting;
@@ -14,6 +15,9 @@ use super::{Part, Reference, Secret, Settings, Size, Unresolved, conceal, file};
 
 /// The most that is read as a secret, certificate or key.
 const LARGEST_FILE: Size = Size(1 << 20);
+
+/// What is percent-encoded in a value that is put into a URL.
+pub const URL_VALUE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 #[derive(Debug, thiserror::Error)]
 pub enum AccessError {
@@ -79,6 +83,28 @@ impl Access {
             match part {
                 Part::Literal(literal) => resolved.push_str(literal),
                 Part::Reference(reference) => resolved.push_str(self.resolve_reference(reference)?.expose()),
+            }
+        }
+        Ok(Secret::new(resolved))
+    }
+
+    /// As [`Self::resolve`], but a value that stands as the password or as a query's value is percent-encoded.
+    pub fn resolve_in_url(&self, text: &Unresolved) -> Result<Secret, AccessError> {
+        let (mut resolved, mut parts) = (String::new(), text.parts().iter().peekable());
+        while let Some(part) = parts.next() {
+            let value = match part {
+                Part::Literal(literal) => {
+                    resolved.push_str(literal);
+                    continue;
+                }
+                Part::Reference(reference) => self.resolve_reference(reference)?,
+            };
+            let is_password =
+                resolved.ends_with(':') && matches!(parts.peek(), Some(Part::Literal(next)) if next.starts_with('@'));
+            if is_password || resolved.ends_with('=') && resolved.contains(['?', '&']) {
+                resolved.extend(utf8_percent_encode(value.expose(), URL_VALUE));
+            } else {
+                resolved.push_str(value.expose());
             }
         }
         Ok(Secret::new(resolved))

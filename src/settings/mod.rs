@@ -27,7 +27,7 @@ mod users;
 #[cfg(test)]
 mod tests;
 
-pub use access::{Access, AccessError};
+pub use access::{Access, AccessError, URL_VALUE};
 pub use arguments::{Override, lift_overrides};
 pub use cluster::{ClusterSettings, Partition, Quorum, Role, Zone};
 pub use limits::Limits;

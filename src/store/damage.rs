@@ -14,7 +14,7 @@ use super::pages::Pages;
 use super::queue::Row;
 use super::salvage::salvage;
 use super::walk::Walk;
-use super::{Result, Store, StoreError, Table, Txn, table};
+use super::{Queue, Result, Store, StoreError, Table, Txn, table};
 
 /// How much of the file an ordinary start looks at, so that its time does not grow with the backlog.
 const GLANCE: u64 = 4 << 20;
@@ -102,13 +102,14 @@ impl Txn<'_> {
     fn repair_row(&mut self, table: Table, key: &[u8]) -> Result<()> {
         let row = self.database.table(table).get(&self.lmdb, key)?;
         let Some(row) = row.filter(|row| table::verified(table, key, row).is_none()) else { return Ok(()) };
-        let (what, size) = (format!("a row of the table {}", table.name()), row.len());
+        let owner = key.first_chunk().and_then(|id| self.store.queue_by_id(u64::from_be_bytes(*id)));
+        let whose = owner.as_ref().map_or_else(|| key.escape_ascii().to_string(), Queue::label);
+        let (what, size) = (format!("a row of the table {} ({whose})", table.name()), row.len());
         // Only a salvage can count and name a queue again.
         if matches!(table, Table::Queues | Table::Node) || size > SHORT_ROW {
             return Err(StoreError::Damaged(format!("{what} fails its checksum")));
         }
         self.store.set_aside(&what, key, row)?;
-        let owner = key.first_chunk().and_then(|id| self.store.queue_by_id(u64::from_be_bytes(*id)));
         match owner.zip(key.last_chunk()).filter(|_| table == Table::Letters) {
             Some((queue, id)) => self.remove_letter(&queue, u64::from_be_bytes(*id)).map(drop),
             None => self.delete(table, key).map(drop),

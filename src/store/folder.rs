@@ -12,7 +12,7 @@ pub(super) const FORMAT: u32 = 1;
 
 /// The folder, inside the data folder, for files of expired dead letters.
 pub const ARCHIVE: &str = "archive";
-pub(super) const DAMAGED: &str = "damaged";
+pub const DAMAGED: &str = "damaged";
 pub(super) const STORE: &str = "store";
 /// Where a restore builds what it then moves into place.
 pub(super) const RESTORING: &str = "restoring";

@@ -96,7 +96,7 @@ impl Readings {
     }
 
     fn refused(&self) -> impl Iterator<Item = String> {
-        self.refused.values().map(|queue| queue.name().to_string())
+        self.refused.values().map(Queue::label)
     }
 
     fn condition(&self) -> Condition {
@@ -206,6 +206,14 @@ impl Store {
         if tokio::time::timeout(FRESH, self.0.gauge.freed.notified()).await.is_err() {
             self.0.work.survey();
         }
+    }
+
+    /// What the archive may take. Like a backlog, it leaves a fifth of the disk for the flows.
+    pub fn spare_room(&self) -> u64 {
+        self.0.gauge.expire();
+        self.measure(None);
+        let space = self.0.gauge.readings.lock().space;
+        space.room().left_for(space.used())
     }
 
     pub fn condition(&self) -> watch::Receiver<Condition> {

@@ -50,7 +50,7 @@ pub use backup::{backup, backup_folder};
 pub use block::Records;
 pub use check::{Progress, check};
 pub use counts::{Counts, Fate};
-pub use folder::{ARCHIVE, sync_name};
+pub use folder::{ARCHIVE, DAMAGED, sync_name};
 pub use gauge::{Condition, DiskUsage};
 pub use letters::{DeadLetter, LetterId};
 pub use queue::{Queue, QueueState, Suspect};
@@ -62,6 +62,9 @@ pub use work::Job;
 use database::Database;
 use folder::{Folder, RUNNING, SUSPECT};
 use gauge::Gauge;
+
+/// Starts the name of a queue that a salvage found without its own.
+pub const NAMELESS: &str = "nameless/";
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {

@@ -104,6 +104,12 @@ impl Queue {
         self.0.row.lock().name.clone()
     }
 
+    /// Its name for people. A module's is written as commands take it.
+    pub(super) fn label(&self) -> String {
+        let name = self.name();
+        name.strip_prefix("flow/").map_or_else(|| name.to_string(), |module| module.replacen('/', ".", 1))
+    }
+
     /// As of the last commit.
     pub fn state(&self) -> QueueState {
         self.0.row.lock().state

@@ -18,7 +18,7 @@ use super::folder::{self, DRAFT, Folder};
 use super::pages::{HEADER, LEAF, METAS, Pages};
 use super::queue::{self, Row};
 use super::walk::{Use, Walk};
-use super::{Fate, QueueState, Result, Table, table};
+use super::{Fate, NAMELESS, QueueState, Result, Table, table};
 
 /// Leaves a finished draft in `folder`, and gives a line for each thing that the operator should know.
 /// `known` has the rows of a running node's queues, which are better than any on disk.
@@ -245,11 +245,9 @@ impl Salvage<'_> {
         for (id, Found { name, counted, .. }) in audit.queues.into_iter().rev() {
             let row = self.queues.remove(&id);
             let deleted = name.is_none() && names_intact;
-            let name = name.or(row.as_ref().map(|row| row.name.clone()));
+            let nameless = || (counted.held() > 0).then(|| format!("{NAMELESS}{id}").into());
+            let name = name.or(row.as_ref().map(|row| row.name.clone())).or_else(nameless);
             let Some(name) = name.filter(|name| !deleted && names.insert(name.clone())) else {
-                if !deleted && counted.held() > 0 {
-                    self.notes.push(format!("{} messages of a queue whose name is lost were left out", counted.len));
-                }
                 queue::spans(id).for_each(|span| self.draft.clear(span));
                 continue;
             };

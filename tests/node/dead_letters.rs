@@ -96,3 +96,23 @@ fn a_step_of_the_wall_clock_from_1970_expires_nothing_and_moves_no_retry() {
     assert!(stepped.elapsed().as_secs_f64() >= 7.2, "the letter did not get its lifetime");
     assert_eq!(destination.requests().len(), 2, "the retry came an hour early");
 }
+
+#[test]
+fn the_archive_stays_within_the_disk_limit_and_what_does_not_fit_stays_a_letter() {
+    let refusing = Destination::answering(|_| Answer::status(400));
+    let settings = json!({ "persistenceSettings": { "maxDiskUsage": "2MB" } });
+    let mut node = Node::setup().settings(settings).flow(&line(&refusing, "")).start();
+    (0..10).for_each(|n| drop(node.post("/in", &json!({ "n": n, "padding": "x".repeat(100_000) }))));
+    node.wait_for_counts("line", "out", |counts| counts.dead_lettered == 10);
+    node.restart_with(|setup| {
+        setup.args(&["--NodeConfiguration:PersistenceSettings:DeadLetterHoursToLive", "0.00001"])
+    });
+    node.wait_for_log("the archive has used its share of the disk");
+    let archive = fs::read_dir(node.data().join("archive")).unwrap().next().unwrap().unwrap().path();
+    let archive = fs::read_to_string(archive).unwrap();
+    assert!((1..1_600_000).contains(&archive.len()), "{}", archive.len());
+    eventually_eq("every letter is in one place", 10, || {
+        let archive = fs::read_dir(node.data().join("archive")).unwrap().next().unwrap().unwrap().path();
+        fs::read_to_string(archive).unwrap().lines().count() + node.dead_letters("line").len()
+    });
+}

@@ -241,3 +241,16 @@ fn a_redeploy_while_a_source_catches_up_lets_nothing_overtake_its_backlog() {
     node.deploy("line", &line(&destination, ""));
     destination.expect_numbers(1..=201);
 }
+
+#[test]
+fn a_fix_deployed_through_the_api_outlasts_a_restart_until_the_file_changes() {
+    let (wrong, right) = (Destination::down(), Destination::up());
+    let mut node = Node::with_flow(&line(&wrong, ""));
+    node.deploy("line", &line(&right, ""));
+    node.restart_with(|setup| setup.flow_path("flow-1.yaml"));
+    send(&node, [1]);
+    right.expect_numbers([1]);
+    node.write("flow-1.yaml", line(&right, "name: Cloud"));
+    node.restart_with(|setup| setup.flow_path("flow-1.yaml"));
+    assert_eq!(node.flow("line")["version"], 3);
+}

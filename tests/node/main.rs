@@ -12,6 +12,7 @@ mod cluster;
 mod cluster_calls;
 mod commands;
 mod crashes;
+mod damaged_flows;
 mod dead_letters;
 mod delivery;
 mod deploys;

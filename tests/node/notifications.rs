@@ -153,3 +153,18 @@ fn the_alerts_example_posts_a_dead_letter_to_its_webhook_and_takes_a_delete_in_i
         0
     );
 }
+
+#[test]
+fn a_full_session_and_its_end_change_the_status_of_the_node() {
+    let node = Node::setup().settings(json!({ "limits": { "mqttMaxSessionSize": "1KiB" } })).start();
+    let mut away = Mqtt3::connect_lasting(node.mqtt(), "away");
+    away.subscribe("in", 1);
+    away.disconnect();
+    let (topic, mut client) = ("$crosser/node/status", Mqtt3::connect(node.mqtt(), "sensor"));
+    let mut subscriber = Mqtt3::subscriber(node.mqtt(), topic);
+    client.publish("in", [0; 2000], 1);
+    client.start_publish(Message::new("in", "{}", 1)).unwrap();
+    assert!(next(&mut subscriber, topic, "Warning")["reason"].as_str().unwrap().contains("away"));
+    node.api("DELETE", "/api/mqtt/sessions/away").success();
+    next(&mut subscriber, topic, "Ok");
+}

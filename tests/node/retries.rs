@@ -174,3 +174,17 @@ fn a_warning_goes_with_the_message_that_caused_it() {
     node.api("DELETE", "/api/flows/line/modules/out/messages").success();
     assert_eq!(node.wait_for_status("line", "out", "Ok")["counts"]["dropped"], 1);
 }
+
+#[test]
+fn secrets_in_a_url_arrive_as_they_are_and_stay_out_of_the_reason_even_as_a_login() {
+    let echoing = Destination::answering(|request| Answer::status(400).body(request.header("authorization").unwrap()));
+    let url = format!("http://bob:${{env:KEY}}@{}/?key=${{env:KEY}}", echoing.address());
+    let node =
+        Node::setup().env("KEY", "a+b/c#d?e&f").flow(&line(&echoing, "").replace(&echoing.url("/"), &url)).start();
+    send(&node, [1]);
+    let (request, login) = (echoing.wait_for(1).remove(0), "Ym9iOmErYi9jI2Q/ZSZm");
+    assert_eq!(request.path, "/?key=a%2Bb%2Fc%23d%3Fe%26f");
+    assert_eq!(request.header("authorization"), Some(&*format!("Basic {login}")));
+    let reason = node.wait_for_dead_letters("line", 1)[0]["reason"].to_string();
+    assert!(reason.contains("Basic") && !reason.contains(login), "{reason}");
+}

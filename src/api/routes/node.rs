@@ -20,9 +20,10 @@ use crate::logs::{LogEntry, LogFilter};
 use crate::message::FlowId;
 use crate::module::{Example, Kind, ModuleType};
 use crate::mqtt::broker::{SessionView, Stats};
+use crate::runtime::NodeStanding;
 use crate::runtime::Page;
 use crate::settings::LogLevel;
-use crate::store::{Condition, DiskUsage};
+use crate::store::DiskUsage;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Ready {
@@ -63,20 +64,7 @@ pub struct NodeView {
 impl NodeView {
     pub(super) fn of(api: &Api) -> Self {
         let (settings, store) = (api.settings(), &api.runtime().parts().store);
-        let disk = store.usage();
-        let full_sessions: Vec<_> = api.broker().sessions().into_iter().filter(|session| session.full).collect();
-        let pushing_back = full_sessions.first().map(|first| {
-            let others = if full_sessions.len() > 1 { ", as are others" } else { "" };
-            format!("The MQTT session {:?} is full{others}, so publishers wait", first.client_id)
-        });
-        let status = match disk.condition {
-            Condition::Fine if pushing_back.is_some() => Status::Warning,
-            Condition::Fine => Status::Ok,
-            Condition::Damaged(_) | Condition::Full(_) => Status::Warning,
-            Condition::Failing(_) => Status::Error,
-        };
-        let cluster = super::cluster::cluster(api).condition().borrow().clone();
-        let (status, reason) = cluster.combined_with(status, disk.condition.reason().map(Into::into).or(pushing_back));
+        let NodeStanding { status, reason, disk, cluster, full_sessions } = NodeStanding::of(api.runtime().parts());
         let folder = std::path::absolute(store.folder()).unwrap_or_else(|_| PathBuf::from(store.folder()));
         Self {
             name: settings.name.clone(),

@@ -40,7 +40,10 @@ impl Table {
             }
             self.width = header.len();
         } else if let Some(name) = names.find(|name| !self.places.contains_key(&**name)) {
-            let advice = "remove the field with a map, or write to another file";
+            let advice = match self.places.keys().any(|column| column.contains([';', '\t'])) {
+                true => "its columns are not separated by commas, so write to another file",
+                false => "remove the field with a map, or write to another file",
+            };
             return Err(Failure::permanent(format_args!("the file's header has no column {name:.100?}: {advice}")));
         }
 

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use reqwest::header::{CONTENT_TYPE, LOCATION};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, LOCATION};
 use reqwest::{Client, Method, Request, Response, StatusCode, Url};
 use tokio::time::{Instant, timeout_at};
 
@@ -52,7 +52,12 @@ impl Exchange {
         let exchange = Self { response, deadline, timeout };
         match failure {
             None => Ok(exchange),
-            Some(kind) => Err(exchange.refusal(kind).await),
+            Some(kind) => {
+                // A login in the URL has become this header, in a form that no other secret has.
+                let login =
+                    request.headers().get(AUTHORIZATION).and_then(|it| it.to_str().ok()?.strip_prefix("Basic "));
+                Err(exchange.refusal(kind, login).await)
+            }
         }
     }
 
@@ -99,13 +104,13 @@ impl Exchange {
         Ok(false)
     }
 
-    async fn refusal(self, kind: FailureKind) -> Failure {
+    async fn refusal(self, kind: FailureKind, login: Option<&str>) -> Failure {
         let (url, status, moved) = (self.response.url().clone(), self.response.status(), location(&self.response));
         let mut reason = format!("{} answered {status}", server(&url));
         if let Some(moved) = moved.filter(|_| status.is_redirection()) {
             let place = server(&moved);
             reason += &format!(", a redirect to a page of {place} that is not followed: set url to the final address");
-        } else if let Some(quote) = quote(&self.glance().await, &url) {
+        } else if let Some(quote) = quote(&self.glance().await, &url, login) {
             reason += &format!(": {quote}");
         }
         Failure { kind, reason: redact(&reason).into() }
@@ -149,12 +154,12 @@ fn broken(url: &Url, error: reqwest::Error) -> Failure {
 }
 
 /// The start of an answer, on one line. Servers often repeat the URL in it.
-fn quote(body: &[u8], url: &Url) -> Option<String> {
+fn quote(body: &[u8], url: &Url, login: Option<&str>) -> Option<String> {
     /// A shorter piece of the URL is no key, and hiding it would garble the answer.
     const KEY_LIKE: usize = 8;
     // Before the cut, which could leave half of a secret unrecognised.
     let mut text = redact(&String::from_utf8_lossy(body)).into_owned();
-    let values = url.query_pairs().map(|(_, value)| value).chain([url.path().into()]);
+    let values = url.query_pairs().map(|(_, value)| value).chain([url.path()].into_iter().chain(login).map(Into::into));
     for private in url.query().map(Into::into).into_iter().chain(values.filter(|it| it.len() >= KEY_LIKE)) {
         if !private.is_empty() {
             text = text.replace(&*private, "…");

@@ -123,7 +123,15 @@ impl Broker {
         standing: &Standing,
     ) -> Result<(Entrant, v5::ConnectAck, u16), Refusal> {
         let limits = &self.0.settings.limits;
-        if standing.is_surplus {
+        // A client whose link has died takes its own place over.
+        let takes_over = || {
+            let hub = self.lock();
+            hub.by_client_id
+                .get(&*connect.client_id)
+                .and_then(|key| hub.members.sessions.get(key))
+                .is_some_and(|session| session.link.is_some())
+        };
+        if standing.is_surplus && !takes_over() {
             return refusal(Code::ServerBusy, format!("limits.maxConnections, {}, is reached", limits.max_connections));
         }
         if connect.auth_method.is_some() {

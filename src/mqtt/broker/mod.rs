@@ -162,6 +162,11 @@ impl Broker {
         }
     }
 
+    /// Changes when a lasting session or a stopped module runs out of room.
+    pub fn filled(&self) -> watch::Receiver<()> {
+        self.lock().members.turn.filled.subscribe()
+    }
+
     fn require_enabled(&self) -> Result<(), Unavailable> {
         if self.is_enabled() { Ok(()) } else { Err(Unavailable::Disabled) }
     }

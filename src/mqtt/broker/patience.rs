@@ -62,9 +62,12 @@ impl Patience {
     pub fn check(&self, now: Instant, gone: bool) -> Result<(), End> {
         let passed = |deadline: Option<Instant>| deadline.is_some_and(|deadline| now >= deadline);
         if passed(self.stalls()) {
-            return Err(
-                Fault::new(Reason::QuotaExceeded, "it does not take its messages, which holds up publishers").into()
-            );
+            let why = format_args!("it took under {} KiB in {STALL:?}, which holds up publishers", PROGRESS >> 10);
+            return Err(Fault::new(
+                Reason::QuotaExceeded,
+                format_args!("{why}. A lasting session would keep its backlog"),
+            )
+            .into());
         }
         match passed(self.gives_up(gone)) {
             true if gone => Err(End::Lost),

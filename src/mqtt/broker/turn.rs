@@ -7,6 +7,8 @@ use std::task::Waker;
 
 use futures_util::future::BoxFuture;
 
+use tokio::sync::watch;
+
 use super::Stats;
 use super::clock::Moment;
 use super::journal::Journal;
@@ -41,6 +43,8 @@ pub struct Turn {
     pub journal: Journal,
     pub wakers: Vec<Waker>,
     pub stats: Stats,
+    /// Told when a subscriber is found to have no room on disk.
+    pub filled: watch::Sender<()>,
     pub maker: MessageMaker,
     unsynced: Arc<AtomicUsize>,
     clock_saved: Option<Moment>,
@@ -58,6 +62,7 @@ impl Turn {
             most_session_bytes,
             journal: Journal::default(),
             wakers: Vec::new(),
+            filled: watch::Sender::default(),
             stats: Stats::default(),
             maker: MessageMaker::default(),
             unsynced: Arc::default(),
@@ -128,6 +133,7 @@ pub struct DiskWatch {
     /// The last turn in which there was room.
     roomy: u64,
     warned: Option<Moment>,
+    is_full: bool,
 }
 
 impl DiskWatch {
@@ -137,12 +143,17 @@ impl DiskWatch {
         }
         let before = queue.state();
         let Some(why) = turn.why_full(queue) else {
+            // A session that drains at its limit is full and not by turns, and is told of once.
+            self.is_full &= before.bytes > turn.most_session_bytes / 2;
             let wait = turn.wait_for_writer();
             if wait.is_none() {
                 self.roomy = turn.number;
             }
             return wait;
         };
+        if !std::mem::replace(&mut self.is_full, true) {
+            turn.filled.send_replace(());
+        }
         if self.warned.is_none_or(|warned| turn.now >= warned + 60_000) {
             self.warned = Some(turn.now);
             log::warn!("{} is full, so its publishers wait: {why}", name());

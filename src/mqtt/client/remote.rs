@@ -127,8 +127,8 @@ impl Remote {
     pub fn dial(&self, access: &Access, default_id: String, limits: &Limits) -> Result<Option<Dial>, RemoteError> {
         let resolve = |text: &Option<Unresolved>| text.as_ref().map(|text| access.resolve(text)).transpose();
         let plain = |secret: Option<Secret>| secret.map(|secret| secret.expose().to_owned());
-        let Some(broker) = resolve(&self.broker)? else { return Ok(None) };
-        let url = self.address(broker.expose())?;
+        let Some(broker) = &self.broker else { return Ok(None) };
+        let url = self.address(access.resolve_in_url(broker)?.expose())?;
         let in_url = |part: Option<&str>| {
             part.filter(|it| !it.is_empty()).map(|it| percent_decode_str(it).decode_utf8_lossy().into_owned())
         };

@@ -176,12 +176,13 @@ async fn expire_for_ever(parts: Parts, shown: Shown) {
     loop {
         tokio::time::sleep(wait.clamp(SOONEST, LATEST)).await;
         wait = lifetime;
+        let mut room = None;
         let deployments: Vec<_> = shown.read().values().cloned().collect();
         expiry.look(Timestamp::now(), Instant::now());
         for module in
             deployments.iter().flat_map(Deployment::modules).filter(|module| module.queue().state().letters > 0)
         {
-            match expire(&parts, &module, expiry).await {
+            match expire(&parts, &module, expiry, &mut room).await {
                 Ok(left) => wait = wait.min(left),
                 Err(error) => {
                     log::error!(target: module.log_target(), "Expired dead letters stay in the store: {error}")
@@ -196,6 +197,7 @@ async fn expire(
     parts: &Parts,
     module: &DeployedModule,
     expiry: Expiry,
+    room: &mut Option<u64>,
 ) -> Result<Duration, Box<dyn std::error::Error>> {
     let (store, archived) = (&parts.store, parts.services.settings.persistence_settings.archive_expired);
     loop {
@@ -211,19 +213,22 @@ async fn expire(
         if expired.is_empty() {
             return Ok(left);
         }
-        let (ids, queue): (Vec<_>, _) = (expired.iter().map(|(id, _)| *id).collect(), module.queue().clone());
-        let count = ids.len();
+        let (mut ids, queue): (Vec<_>, _) = (expired.iter().map(|(id, _)| *id).collect(), module.queue().clone());
         if archived {
-            let (folder, id) = (store.folder().to_owned(), module.id().clone());
+            let (folder, id, mut left) =
+                (store.folder().to_owned(), module.id().clone(), room.unwrap_or_else(|| store.spare_room()));
             let write = move || {
-                archive::append(
-                    &folder,
-                    &id.flow,
-                    expired.into_iter().map(|(letter_id, letter)| LetterLine::new(&id, letter_id, letter)),
-                )
+                let lines = expired.into_iter().map(|(letter_id, letter)| LetterLine::new(&id, letter_id, letter));
+                archive::append(&folder, &id.flow, lines, &mut left).map(|count| (count, left))
             };
-            tokio::task::spawn_blocking(write).await??;
+            let (count, left) = tokio::task::spawn_blocking(write).await??;
+            if count == 0 {
+                return Err("the archive has used its share of the disk: move files out of archive/".into());
+            }
+            *room = Some(left);
+            ids.truncate(count);
         }
+        let count = ids.len();
         store.write(move |txn| ids.iter().try_for_each(|id| txn.remove_letter(&queue, *id).map(drop))).await?;
         log::info!(target: module.log_target(), "Dead letters expired and {}: {count}", if archived { "archived" } else { "deleted" });
     }

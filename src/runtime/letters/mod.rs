@@ -6,6 +6,7 @@
 mod actor;
 mod archive;
 mod line;
+pub mod nameless;
 
 use std::ops::ControlFlow;
 

@@ -89,6 +89,16 @@ impl Roster {
             }
             return Ok(false);
         }
+        // Or each restart of the node would undo a fix that was deployed through the API.
+        let file = (by == Initiator::Local && draft.trusted_folder.is_some())
+            .then(|| format!("{:x}", draft.flow.fingerprint()));
+        if let Some(entry) = flows.get(&id).filter(|entry| {
+            file.is_some() && entry.wishes.file == file && entry.deployment.version.by == Initiator::Cloud
+        }) {
+            let number = entry.deployment.version.number;
+            log::warn!(target: &entry.deployment.log_target, "Its file has not changed since version {number} was deployed over it, so that version stays");
+            return Ok(false);
+        }
         endpoints::check(&self.parts.services, &draft.flow)?;
 
         let current = old.as_ref().and_then(|old| old.flow.as_ref());
@@ -99,7 +109,8 @@ impl Roster {
             .map(|spec| (spec, draft.former(&spec.key, spec.renamed_from.as_ref(), current)))
             .collect();
         let succession = Succession::plan(&self.parts.store, &id, &heirs);
-        let wishes = flows.get(&id).map_or_else(Wishes::default, |entry| inherit(&entry.wishes, &heirs, by));
+        let mut wishes = flows.get(&id).map_or_else(Wishes::default, |entry| inherit(&entry.wishes, &heirs, by));
+        wishes.file = file.or(wishes.file);
         let number = old.as_ref().map_or(1, |old| old.version.number + 1);
         let Draft { flow, text, trusted_folder, discard, .. } = draft;
         let version = Version {
@@ -221,6 +232,7 @@ fn inherit(wishes: &Wishes, heirs: &[Heir], by: Initiator) -> Wishes {
     };
     Wishes {
         stopped: wishes.stopped.clone().filter(|stopped| by == Initiator::Local && *stopped == Stopped::ByOperator),
+        file: wishes.file.clone(),
         modules: heirs.iter().filter_map(wish).collect(),
     }
 }
