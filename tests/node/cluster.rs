@@ -7,8 +7,8 @@ use rustix::process::{Pid, kill_process};
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Destination, Nats, Node, Running, Setup, Signal, eventually, eventually_eq, example, free_port, line, millrace,
-    program, run, send,
+    Destination, Mqtt3, Nats, Node, Running, Setup, Signal, eventually, eventually_eq, example, free_port, line,
+    millrace, program, run, send,
 };
 
 fn member(name: &str, nats: &Nats) -> Setup {
@@ -72,6 +72,8 @@ fn without_nats_a_node_runs_its_local_flows_and_refuses_changes_to_the_cluster()
     destination.expect_numbers([1]);
     wait_for_standing(&node, "unreachable");
     assert!(node.cli(&["status"]).success().contains("The cluster is unreachable"));
+    let announced = || Mqtt3::subscriber(node.mqtt(), "$crosser/node/status").message().json();
+    eventually_eq("the announced standing", "unreachable", || announced()["cluster"]["state"].take());
     assert_eq!(node.module("shared", "tick")["state"], "standby");
     let refused = node.api("DELETE", "/api/flows/shared?cluster=true");
     assert_eq!((refused.status, &refused.json["code"]), (503, &json!("cluster-unreachable")));
