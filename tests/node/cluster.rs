@@ -140,7 +140,7 @@ fn a_flow_for_the_cluster_reaches_nodes_present_absent_and_future_and_so_does_it
 fn the_example_cluster_answers_grades_and_polls_on_after_a_kill() {
     let folder = tempfile::tempdir().unwrap();
     let [nats, routes, http] = [(); 3].map(|()| [(); 3].map(|()| free_port().to_string()));
-    let programs = [env!("CARGO_BIN_EXE_millrace").into(), program("nats-server")];
+    let programs = [crate::harness::BINARY.as_str().into(), program("nats-server")];
     let path = programs.map(|it| it.parent().unwrap().display().to_string()).join(":") + ":/usr/bin:/bin";
     let mut script = Command::new(example("cluster/run"));
     script.current_dir(&folder).env_clear().env("PATH", path).env("HOME", folder.path());

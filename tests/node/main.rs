@@ -18,7 +18,7 @@ mod delivery;
 mod deploys;
 mod flow_files;
 mod formats;
-pub mod harness;
+mod harness;
 mod http_endpoint;
 mod http_in;
 mod http_request;

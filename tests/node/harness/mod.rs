@@ -27,8 +27,8 @@ mod relay;
 mod setup;
 mod wait;
 
-pub use api::{Counts, Response};
-pub use certificates::{Certificates, Identity};
+pub use api::Response;
+pub use certificates::Certificates;
 pub use destination::{Answer, Destination, Request};
 pub use flows::{example, line, number, send};
 pub use mosquitto::{Mosquitto, MosquittoSub, mosquitto_pub};
@@ -41,5 +41,5 @@ pub use process::Process;
 pub use program::{Finished, Running, libfaketime, program, run};
 pub use relay::Relay;
 pub use rustix::process::Signal;
-pub use setup::{Setup, millrace};
-pub use wait::{Check, DEADLINE, eventually, eventually_eq, eventually_within};
+pub use setup::{BINARY, Setup, millrace};
+pub use wait::{DEADLINE, eventually, eventually_eq};

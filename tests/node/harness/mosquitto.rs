@@ -83,11 +83,6 @@ impl Mosquitto {
         running.finish().success();
     }
 
-    /// kill -9: it forgets what it has learnt since it started.
-    pub fn kill(&mut self) {
-        self.running = None;
-    }
-
     pub fn address(&self) -> SocketAddr {
         self.address
     }
@@ -102,10 +97,6 @@ impl Mosquitto {
 
     pub fn tls_url(&self) -> String {
         format!("mqtts://{}", self.tls_address())
-    }
-
-    pub fn log(&self) -> String {
-        self.running.as_ref().map(Running::output).unwrap_or_default()
     }
 }
 

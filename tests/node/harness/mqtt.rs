@@ -152,12 +152,6 @@ impl<V: Version> Mqtt<V> {
         self.send_raw(&self.encode(V::with_payload(publish, payload.as_ref())));
     }
 
-    /// Whatever comes next.
-    #[track_caller]
-    pub fn receive(&mut self) -> Incoming<V> {
-        self.try_receive(DEADLINE).expect("a packet arrives")
-    }
-
     /// Fails with `TimedOut` after so long a silence, and otherwise when the connection has closed.
     pub fn try_receive(&mut self, patience: Duration) -> io::Result<Incoming<V>> {
         let frame = self.take(patience, |_| true)?;

@@ -162,8 +162,4 @@ impl Nats {
     pub fn monitor_url(&self, index: usize) -> String {
         format!("http://{}", self.servers[index].monitor)
     }
-
-    pub fn log(&self, index: usize) -> String {
-        self.servers[index].running.as_ref().map(Running::output).unwrap_or_default()
-    }
 }

@@ -66,10 +66,6 @@ impl Running {
         Self { process, name, stdout, stderr }
     }
 
-    pub fn pid(&self) -> u32 {
-        self.process.child.id()
-    }
-
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.process.child), signal).unwrap();
     }

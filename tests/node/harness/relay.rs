@@ -21,7 +21,6 @@ pub struct Relay {
 struct Link {
     to_server: Direction,
     to_client: Direction,
-    connections: Mutex<usize>,
 }
 
 #[derive(Default)]
@@ -54,7 +53,6 @@ impl Relay {
         let listener = Listener::open(address, {
             let link = link.clone();
             move |client| {
-                *link.connections.lock() += 1;
                 let Ok(server) = TcpStream::connect(server) else { return };
                 let _ = server.set_nodelay(true);
                 thread::scope(|scope| {
@@ -68,11 +66,6 @@ impl Relay {
 
     pub fn address(&self) -> SocketAddr {
         self.address
-    }
-
-    /// How many connections it has accepted in all.
-    pub fn connections(&self) -> usize {
-        *self.link.connections.lock()
     }
 
     /// Holds all bytes back, and leaves the connections open.

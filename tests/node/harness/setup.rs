@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
+use std::sync::LazyLock;
 use std::{env, fs};
 
 use serde_json::{Value, json};
@@ -12,11 +13,13 @@ use tempfile::TempDir;
 
 use super::{Certificates, Node, free_address, run};
 
-const BINARY: &str = env!("CARGO_BIN_EXE_millrace");
+/// `MILLRACE_BIN` puts another build, such as the release one, under test.
+pub static BINARY: LazyLock<String> =
+    LazyLock::new(|| std::env::var("MILLRACE_BIN").unwrap_or_else(|_| env!("CARGO_BIN_EXE_millrace").into()));
 
 /// The `millrace` command, with `folder` as its working and home folder and none of the developer's environment.
 pub fn millrace(folder: &Path) -> Command {
-    isolated(Command::new(BINARY), folder)
+    isolated(Command::new(&*BINARY), folder)
 }
 
 fn isolated(mut command: Command, folder: &Path) -> Command {
@@ -125,12 +128,6 @@ impl Setup {
         value.to_str().unwrap().parse().unwrap()
     }
 
-    /// The token for the API, where it is neither the generated one nor `apiToken` in [`Self::settings`].
-    pub fn token(mut self, token: &str) -> Self {
-        self.token = Some(token.to_owned());
-        self
-    }
-
     /// Lets the harness reach listeners that use these certificates.
     pub fn trust(mut self, certificates: &Certificates) -> Self {
         self.authority = Some(fs::read_to_string(&certificates.ca).unwrap());
@@ -157,7 +154,7 @@ impl Setup {
 
     /// The whole `millrace run` command.
     pub fn command(&self) -> Command {
-        let mut words = self.wrapper.iter().map(String::as_str).chain([BINARY, "run"]);
+        let mut words = self.wrapper.iter().map(String::as_str).chain([BINARY.as_str(), "run"]);
         let mut command = isolated(Command::new(words.next().unwrap()), self.folder());
         command.args(words).args(&self.flows);
         for (flag, value) in &self.flags {
