@@ -79,7 +79,7 @@ impl From<RuntimeError> for Problem {
             RuntimeError::Invalid(faults) => return Code::InvalidFlow.because(&error).with("faults", json!(faults)),
             RuntimeError::WouldOrphan(held) => return Code::WouldOrphan.because(&error).with("orphans", json!(held)),
             RuntimeError::WrongId { .. } => Code::WrongId,
-            RuntimeError::NoSuchFlow(_) => Code::NoSuchFlow,
+            RuntimeError::NoSuchFlow(_) | RuntimeError::NotInCluster(_) => Code::NoSuchFlow,
             RuntimeError::NoSuchModule(_) => Code::NoSuchModule,
             RuntimeError::NoSuchVersion { .. } | RuntimeError::NoEarlierVersion(_) => Code::NoSuchVersion,
             RuntimeError::NoSuchMessage(_) => Code::NoSuchMessage,

@@ -17,6 +17,8 @@ pub struct Lease {
     /// Counts the times that the name was taken up. A term that has ended never resumes.
     pub term: u64,
     pub alive: bool,
+    /// The holder's own `leaseTimeout`, by which the others must judge it. None where it is alone.
+    pub timeout: Option<std::time::Duration>,
     pub offer: Offer,
 }
 

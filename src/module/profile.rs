@@ -41,6 +41,8 @@ pub struct Profile {
     pub filters_by_policy: bool,
     /// A source whose next message may go to another node, so that no module after it can keep state.
     pub shares_work: bool,
+    /// A setting by which a peer keeps the module's place, if it is left to a default that names the node.
+    pub differs_by_node: Option<&'static str>,
     /// An action that works from a persistent queue, beside the flow: its main port gives each message
     /// as it arrives, whatever becomes of the attempt.
     pub works_aside: bool,
@@ -72,6 +74,7 @@ impl Profile {
             stateful: false,
             filters_by_policy: false,
             shares_work: false,
+            differs_by_node: None,
             works_aside: false,
             capacity: None,
             subscription: None,

@@ -38,7 +38,12 @@ impl Module for MqttIn {
 
     fn profile(&self) -> Profile {
         let local = LocalSubscription { filters: vec![self.topic.clone()], qos: self.qos, format: self.format };
-        Profile { subscription: self.remote.broker.is_none().then_some(local), ..Profile::of(Self::KIND) }
+        let unnamed = self.remote.broker.is_some() && self.remote.client_id.is_none() && self.qos > Qos::AtMostOnce;
+        Profile {
+            differs_by_node: unnamed.then_some("clientId"),
+            subscription: self.remote.broker.is_none().then_some(local),
+            ..Profile::of(Self::KIND)
+        }
     }
 
     fn check(&self) -> Vec<SettingFault> {

@@ -6,6 +6,7 @@
 
 mod endpoints;
 mod flow_files;
+mod membership;
 
 use std::io;
 use std::path::PathBuf;
@@ -54,6 +55,10 @@ pub enum NodeError {
     File(#[from] flow::FileError),
     #[error("no flow could be deployed, and none is stored: mend the faults above")]
     NothingToRun,
+    #[error(
+        "this data folder belongs to a cluster: start with --cluster, or delete {0} to run alone and own every claim"
+    )]
+    LeftCluster(PathBuf),
     #[error("cannot watch the flow files: {0}")]
     Watch(#[from] notify::Error),
     #[error("cannot start the node: {0}")]
@@ -80,6 +85,7 @@ pub fn run(settings: Settings, options: Options) -> Result<(), NodeError> {
 
 async fn serve(settings: Arc<Settings>, options: Options, store: Store, logs: Logs) -> Result<(), NodeError> {
     let mut stop = StopSignals::new()?;
+    membership::check(&settings)?;
     if store.crashed() {
         log::warn!("The node was not stopped cleanly. Whatever it had acknowledged is in its queues");
     }

@@ -29,6 +29,7 @@ impl Runtime {
     pub async fn deploy_everywhere(&self, deploy: Deploy) -> Result<Deployed, RuntimeError> {
         let (cluster, flow) = (&self.parts.services.cluster, self.check(&deploy.text)?.id);
         let order = FlowOrder { id: Uuid::new_v4(), flow, text: Some(deploy.text.clone()), discard: deploy.discard };
+        let _turn = self.ordering.lock().await;
         cluster.check_order(&order).await?;
         let deployed = self.deploy(deploy).await?;
         self.pass_on(&order).await?;
@@ -37,9 +38,12 @@ impl Runtime {
 
     pub async fn delete_everywhere(&self, flow: &FlowId, discard: bool) -> Result<(), RuntimeError> {
         let order = FlowOrder { id: Uuid::new_v4(), flow: flow.clone(), text: None, discard };
-        let before = self.parts.services.cluster.check_order(&order).await?;
+        let _turn = self.ordering.lock().await;
+        if self.parts.services.cluster.check_order(&order).await?.is_none() {
+            return Err(RuntimeError::NotInCluster(flow.clone()));
+        }
         match self.delete(flow, discard).await {
-            Err(RuntimeError::NoSuchFlow(_)) if before.is_some() => {}
+            Err(RuntimeError::NoSuchFlow(_)) => {}
             deleted => deleted?,
         }
         self.pass_on(&order).await
@@ -77,7 +81,7 @@ impl Runtime {
     }
 
     async fn carry_out(&self, order: &FlowOrder) -> Result<(), RuntimeError> {
-        let key = key(&order.flow);
+        let (_turn, key) = (self.ordering.lock().await, key(&order.flow));
         let last = self.parts.store.fetch(move |view| Ok(view.get(Table::Flows, &key)?.map(<[u8]>::to_vec))).await?;
         match (order.text.clone(), last) {
             (_, Some(last)) if last == order.id.as_bytes() => return Ok(()),

@@ -19,6 +19,8 @@ pub enum RuntimeError {
     WrongId { expected: FlowId, found: FlowId },
     #[error("there is no flow {0}")]
     NoSuchFlow(FlowId),
+    #[error("the flow {0} was not deployed with --cluster: delete it on each node")]
+    NotInCluster(FlowId),
     #[error("there is no module {0}")]
     NoSuchModule(ModuleId),
     #[error("the flow {flow} has no stored version {version}")]

@@ -22,6 +22,8 @@ use crate::message::{FlowId, ModuleId};
 pub struct Runtime {
     pub(super) parts: Parts,
     pub(super) letters: Addr<DeadLetters>,
+    /// Held from a change to a cluster's flow until this node has noted which order it was.
+    pub(super) ordering: Arc<tokio::sync::Mutex<()>>,
     node: Addr<Node>,
     shown: Shown,
 }
@@ -55,7 +57,7 @@ impl Runtime {
         let shown = Shown::default();
         let (node, letters) =
             (Node::start(parts.clone(), shown.clone()), DeadLetters::start(parts.clone(), shown.clone()));
-        let runtime = Self { parts, letters, node, shown };
+        let runtime = Self { parts, letters, ordering: Arc::default(), node, shown };
         runtime.change(Change::Load).await?;
         Ok(runtime)
     }

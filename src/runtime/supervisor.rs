@@ -280,9 +280,11 @@ impl Handler<Drain> for Supervisor {
         let (deployment, store) = (self.deployment.clone(), self.store.clone());
         let (hosts, inboxes): (Vec<_>, Vec<_>) =
             self.children.iter().map(|child| (child.host.clone(), child.inbox.clone())).unzip();
+        let gated_sources = self.gated_sources();
         let drain = async move {
             let tell_all = |wind: fn() -> Wind| join_all(hosts.iter().map(move |host| host.send(wind())));
             tell_all(|| Wind::Quiesce).await;
+            standby::hand_over(gated_sources).await;
             inboxes.iter().enumerate().for_each(|(place, inbox)| inbox.begin_drain(leaving.contains(&place)));
             let in_order = async {
                 for inbox in &inboxes {

@@ -167,3 +167,14 @@ fn the_example_cluster_answers_grades_and_polls_on_after_a_kill() {
     cluster.signal(Signal::TERM);
     assert_eq!(cluster.finish().code, Some(0));
 }
+
+#[test]
+fn a_member_does_not_start_alone_until_it_is_told_to() {
+    let url = format!("nats://127.0.0.1:{}", free_port());
+    let mut node = Node::setup().settings(json!({ "cluster": { "url": url } })).start();
+    node.stop();
+    assert!(node.same_setup().settings(json!({})).refused().contains("belongs to a cluster"));
+    std::fs::remove_file(node.data().join("cluster-member")).unwrap();
+    node.restart_with(|setup| setup.settings(json!({})));
+    wait_for_standing(&node, "alone");
+}

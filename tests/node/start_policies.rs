@@ -147,6 +147,12 @@ fn a_gated_module_whose_queue_would_fill_on_standby_is_refused() {
     };
     let refused = deploy("  out: { type: log, from: in, start: singleNode }");
     assert!(refused.status == 400 && refused.text.contains("cluster-state-filter"), "{}", refused.text);
+    let mixed = deploy(
+        "  two: { type: timer, every: 1h, start: { nodes: 2 } }\n  out: { type: log, from: two, start: singleNode }",
+    );
+    assert!(mixed.text.contains("the same `start` as `two`"), "{}", mixed.text);
+    let unnamed = deploy("  far: { type: mqtt-in, topic: a, broker: 'mqtt://127.0.0.1:1', start: singleNode }");
+    assert!(unnamed.text.contains("set `clientId`"), "{}", unnamed.text);
     for policy in ["{ nodes: 0 }", "{ partitions: [] }", "{ nodes: 2, zone: east }", "{}", "single"] {
         assert_eq!(deploy(&format!("  more: {{ type: timer, every: 1h, start: {policy} }}")).status, 400, "{policy}");
     }

@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::{Claim, Decisions, Moment, Pass, Terms, Write};
 use crate::backbone::Revision;
 use crate::cluster::records::{Fitness, Record};
-use crate::settings::ClusterSettings;
+use crate::settings::{ClusterSettings, Period};
 
 const STEP: Duration = Duration::from_millis(400);
 const SCHEDULES: u64 = 2000;
@@ -52,7 +52,12 @@ struct Process {
 
 impl Process {
     fn boot(name: &str, claim: &Claim, rng: &mut Rng) -> Self {
-        let mut decisions = Decisions::new(name, Uuid::from_u128(rng.u128(..)), &ClusterSettings::default(), true);
+        // Nodes need not agree on the timeout, as while it is being changed.
+        let settings = ClusterSettings {
+            lease_timeout: Period(Duration::from_secs(rng.u64(3..=4))),
+            ..ClusterSettings::default()
+        };
+        let mut decisions = Decisions::new(name, Uuid::from_u128(rng.u128(..)), &settings, true);
         decisions.add_seat(Terms { claims: vec![claim.clone()], ..Terms::default() });
         let (origin, percent) = (Duration::from_secs(rng.u64(..100_000)), rng.u32(95..=105));
         let mut process = Self {

@@ -74,10 +74,10 @@ impl Tenancy {
                 }
                 value.term
             }
-            Some(seen) if seen.value.alive && !self.has_run_out(seen.since, now) => return None,
+            Some(seen) if seen.value.alive && !self.has_run_out(&seen.value, seen.since, now) => return None,
             Some(seen) => seen.value.term + 1,
         };
-        let lease = Lease { boot: self.boot, term, alive: true, offer };
+        let lease = Lease { boot: self.boot, term, alive: true, timeout: self.timeout, offer };
         let expected = seen.map(|seen| seen.revision);
         Some(Write { record: Record::Lease(self.node.clone(), lease), expected, sent: now })
     }
@@ -93,7 +93,7 @@ impl Tenancy {
     pub fn verdicts(&self, picture: &Picture, now: Moment) -> Vec<Write> {
         let Some(held) = self.held.as_ref().filter(|held| self.is_steady(held, now)) else { return Vec::new() };
         let others = picture.leases.iter().filter(|(node, seen)| **node != self.node && seen.value.alive);
-        let silent = others.filter(|(_, seen)| self.has_run_out(seen.since.max(held.steady_since), now));
+        let silent = others.filter(|(_, seen)| self.has_run_out(&seen.value, seen.since.max(held.steady_since), now));
         silent.map(|(node, seen)| end(node, seen, now)).collect()
     }
 
@@ -107,8 +107,8 @@ impl Tenancy {
         self.timeout.is_none_or(|timeout| now < held.renewed + timeout / 2)
     }
 
-    fn has_run_out(&self, since: Moment, now: Moment) -> bool {
-        self.timeout.is_none_or(|timeout| now >= since + timeout)
+    fn has_run_out(&self, lease: &Lease, since: Moment, now: Moment) -> bool {
+        self.timeout.is_none_or(|own| now >= since + lease.timeout.unwrap_or(own))
     }
 }
 

@@ -22,7 +22,7 @@ pub struct Remote {
     /// A remote broker, as `mqtt://host:1883` or `mqtts://host:8883`. Without it, the embedded broker.
     pub broker: Option<Unresolved>,
     /// By default `millrace-NODE-FLOW-MODULE`. The remote broker keeps the messages of an `mqtt-in` under this id.
-    client_id: Option<Unresolved>,
+    pub client_id: Option<Unresolved>,
     /// The user at the remote broker, unless `broker` names one.
     username: Option<Unresolved>,
     /// Best written as `${env:NAME}` or `${file:PATH}`.

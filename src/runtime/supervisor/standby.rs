@@ -1,5 +1,6 @@
 //! Starts and stops a flow's modules as their start policies become active on this node and cease to be.
 
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use actix::{ActorFutureExt, AsyncContext, Context, ResponseActFuture, StreamHandler, WrapFuture, fut};
@@ -13,12 +14,14 @@ use crate::event::Status;
 use crate::module::{Kind, Services};
 use crate::runtime::deployment::DeployedModule;
 use crate::runtime::endpoints;
-use crate::runtime::host::Wind;
+use crate::runtime::host::{Inbox, Wind};
 use crate::runtime::policy::Restarts;
 use crate::runtime::views::ModuleState;
 
 /// How long a start waits for a claim that is free, and a handover for the messages in hand.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a source may keep its claim in a drain.
+const LAST_BATCH: Duration = Duration::from_millis(250);
 /// How long after an error a flow leaves its claims to nodes where it has none.
 const CONVALESCENCE: Duration = Duration::from_secs(10);
 
@@ -76,6 +79,16 @@ impl Child {
     }
 }
 
+/// Lets the claims of sources go that take nothing more, once their last batches have gone on. So the
+/// next owner does not wait for the rest of the flow to drain.
+pub async fn hand_over(sources: Vec<(Gate, Rc<Inbox>)>) {
+    drop(timeout(LAST_BATCH, join_all(sources.iter().map(|(_, inbox)| inbox.drained()))).await);
+    for (gate, _) in sources {
+        gate.withdraw_bid();
+        gate.leave();
+    }
+}
+
 struct Look;
 
 impl StreamHandler<Look> for Supervisor {
@@ -86,6 +99,12 @@ impl StreamHandler<Look> for Supervisor {
 }
 
 impl Supervisor {
+    /// A claim that another kind of module shares stays until that has stopped too.
+    pub(super) fn gated_sources(&self) -> Vec<(Gate, Rc<Inbox>)> {
+        let sources = self.children.iter().filter(|child| child.module.spec().module_type.kind == Kind::Source);
+        sources.filter_map(|child| Some((child.post.as_ref()?.gate.clone(), child.inbox.clone()))).collect()
+    }
+
     /// Ends once the modules that are active here from the outset have been built.
     pub(super) fn take_posts(&mut self, ctx: &mut Context<Self>) -> ResponseActFuture<Self, ()> {
         if self.children.iter().all(|child| child.post.is_none()) {

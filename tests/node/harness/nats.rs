@@ -1,9 +1,10 @@
 //! Real NATS servers with JetStream, which sync every write.
 
 use std::fs;
-use std::net::SocketAddr;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{SocketAddr, TcpStream};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use serde_json::Value;
@@ -66,7 +67,35 @@ impl Nats {
     #[track_caller]
     pub fn started(mut self) -> Self {
         self.start_all();
+        // Servers that start together now and then elect a leader that never learns of the third.
+        while self.servers.len() > 1 && !self.can_replicate() {
+            self.kill_all();
+            (0..self.servers.len())
+                .for_each(|index| fs::remove_dir_all(self.folder.path().join(index.to_string())).unwrap());
+            self.start_all();
+        }
         self
+    }
+
+    /// Whether a stream can soon be placed on all the servers.
+    fn can_replicate(&self) -> bool {
+        let stream = format!(r#"{{"name":"probe","subjects":["probe"],"num_replicas":{}}}"#, self.servers.len());
+        let request = format!(
+            "CONNECT {{}}\r\nSUB answer 1\r\nPUB $JS.API.STREAM.CREATE.probe answer {}\r\n{stream}\r\n",
+            stream.len()
+        );
+        let deadline = Instant::now() + Duration::from_secs(20);
+        while Instant::now() < deadline {
+            let mut socket = TcpStream::connect(self.address(0)).unwrap();
+            socket.set_read_timeout(Some(Duration::from_secs(2))).unwrap();
+            socket.write_all(request.as_bytes()).unwrap();
+            let answer = BufReader::new(socket).lines().map_while(Result::ok).find(|line| line.starts_with('{'));
+            if answer.is_some_and(|answer| !answer.contains(r#""error""#)) {
+                return true;
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        false
     }
 
     /// Starts those that do not run, and waits until JetStream has a leader.
