@@ -66,6 +66,8 @@ impl Logs {
         let mut logger = env_logger::Builder::new();
         logger
             .filter_level(level.min(LevelFilter::Warn))
+            // The backbone reports what is wrong with NATS once, and the library at every attempt.
+            .filter_module("async_nats::connector", LevelFilter::Off)
             .filter_module(entry::NODE, level)
             .filter_module(entry::FLOW, level)
             .target(env_logger::Target::Pipe(Box::new(io::sink())))

@@ -47,10 +47,22 @@ impl Draft {
         renamed_from.or(undone.filter(|undone| self.flow.modules.iter().all(|spec| spec.key != **undone)))
     }
 
+    /// Its fingerprint, if it comes from a file on the `run` command line.
+    fn file(&self) -> Option<String> {
+        (self.by == Initiator::Local && self.trusted_folder.is_some()).then(|| format!("{:x}", self.flow.fingerprint()))
+    }
+
     /// The same flow sent through the API keeps the trust that its file had.
     fn repeats(&self, current: &Deployment) -> bool {
         current.flow.as_ref().is_some_and(|flow| flow.fingerprint() == self.flow.fingerprint())
             && (self.trusted_folder.is_none() || self.trusted_folder == current.version.trusted_folder)
+    }
+}
+
+impl Entry {
+    /// A version from the API outranks the file that it replaced, or each restart would undo it.
+    fn overrides(&self, file: Option<&String>) -> bool {
+        file.is_some() && self.wishes.file.as_ref() == file && self.deployment.version.by == Initiator::Cloud
     }
 }
 
@@ -89,14 +101,10 @@ impl Roster {
             }
             return Ok(false);
         }
-        // Or each restart of the node would undo a fix that was deployed through the API.
-        let file = (by == Initiator::Local && draft.trusted_folder.is_some())
-            .then(|| format!("{:x}", draft.flow.fingerprint()));
-        if let Some(entry) = flows.get(&id).filter(|entry| {
-            file.is_some() && entry.wishes.file == file && entry.deployment.version.by == Initiator::Cloud
-        }) {
-            let number = entry.deployment.version.number;
-            log::warn!(target: &entry.deployment.log_target, "Its file has not changed since version {number} was deployed over it, so that version stays");
+        let file = draft.file();
+        if let Some(Entry { deployment, .. }) = flows.get(&id).filter(|entry| entry.overrides(file.as_ref())) {
+            let why = "has not changed since it was deployed over through the API";
+            log::warn!(target: &deployment.log_target, "Version {} stays: the file {why}", deployment.version.number);
             return Ok(false);
         }
         endpoints::check(&self.parts.services, &draft.flow)?;
